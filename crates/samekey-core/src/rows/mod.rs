@@ -1,0 +1,231 @@
+//! Rows wherever they are: in a batch, a table or scratch space, read a part and some columns at a time.
+
+mod meet;
+mod views;
+
+use std::any::Any;
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, RecordBatch, RecordBatchOptions, UInt32Array, new_empty_array, new_null_array};
+use arrow::compute::{concat, take};
+use arrow::datatypes::{Field, FieldRef, Schema};
+pub use roaring::RoaringBitmap as RowSet;
+
+pub use meet::{Bucket, Candidates, Meeting, Met, Side};
+pub use views::{Chain, Spooled, Subset};
+
+use crate::key::hash_keys;
+use crate::values::convert_exactly;
+use crate::{Result, names};
+
+/// The most rows in one part. An index entry has 20 bits for the row.
+pub const MAX_PART_ROWS: usize = 1 << 20;
+
+/// The rows that a part aims for: enough to work on columns, few enough to share among cores.
+pub const PART_ROWS: usize = 1 << 17;
+
+/// The bytes in memory that a part aims to stay under.
+pub const PART_BYTES: usize = 32 << 20;
+
+/// Where a row is.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Place {
+    /// Its part.
+    pub part: u32,
+    /// Its row in that part.
+    pub row: u32,
+}
+
+/// A sequence of immutable parts.
+pub trait Rows: Send + Sync {
+    /// How many parts there are.
+    fn parts(&self) -> usize;
+
+    /// How many rows a part holds, live or not.
+    fn size(&self, part: usize) -> u32;
+
+    /// Reads some rows of a part, in ascending order. Columns are found by name and given the type asked for;
+    /// one that the part lacks is null.
+    fn read(&self, part: usize, fields: &[FieldRef], rows: &RowSet) -> Result<Vec<ArrayRef>>;
+
+    /// The rows of a part that count.
+    fn live(&self, part: usize) -> Result<RowSet> {
+        Ok(all(self.size(part)))
+    }
+
+    /// About how many bytes a row of this part takes in memory.
+    fn row_bytes(&self, part: usize) -> usize;
+
+    /// The key hashes of some rows of a part.
+    fn hashes(&self, part: usize, key: &[FieldRef], rows: &RowSet) -> Result<Vec<u64>> {
+        hash_keys(&self.read(part, key, rows)?)
+    }
+
+    /// The live rows of a part that may have one of the `wanted` key hashes, each with that hash's position.
+    /// It misses none, and may return a few others.
+    fn find(&self, part: usize, key: &[FieldRef], wanted: &Wanted) -> Result<Vec<(u32, u32)>> {
+        let live = self.live(part)?;
+        let hashes = self.hashes(part, key, &live)?;
+        Ok(live.iter().zip(hashes).flat_map(|(row, hash)| wanted.between(hash, hash).map(move |at| (row, at))).collect())
+    }
+
+    /// A whole part's column as its file encodes it, for a store that knows that format and can copy it.
+    fn encoded(&self, _part: usize, _field: &Field) -> Result<Option<Box<dyn Any + Send + Sync>>> {
+        Ok(None)
+    }
+}
+
+/// Key hashes in ascending order, with a directory over their top bits.
+pub struct Wanted {
+    hashes: Vec<u64>,
+    lowest: u64,
+    shift: u32,
+    starts: Vec<u32>,
+}
+
+impl Wanted {
+    /// `hashes` must be ascending.
+    pub fn new(hashes: Vec<u64>) -> Self {
+        let lowest = hashes.first().copied().unwrap_or(0);
+        let span = hashes.last().map_or(0, |highest| highest - lowest);
+        // Few hashes get many empty slots each, so that most misses end at the directory.
+        let slot_bits = hashes.len().max(1).ilog2() + if hashes.len() < 1 << 18 { 3 } else { 0 };
+        let shift = (u64::BITS - span.leading_zeros()).saturating_sub(slot_bits);
+        let mut starts = vec![0u32; (span >> shift) as usize + 2];
+        hashes.iter().for_each(|hash| starts[((hash - lowest) >> shift) as usize + 1] += 1);
+        (1..starts.len()).for_each(|slot| starts[slot] += starts[slot - 1]);
+        Self { hashes, lowest, shift, starts }
+    }
+
+    /// The hashes.
+    pub fn hashes(&self) -> &[u64] {
+        &self.hashes
+    }
+
+    /// The positions of the hashes from `low` to `high`, inclusive.
+    #[inline]
+    pub fn between(&self, low: u64, high: u64) -> std::ops::Range<u32> {
+        let slot = (low.saturating_sub(self.lowest) >> self.shift) as usize;
+        let Some(&start) = self.starts.get(slot) else { return 0..0 };
+        let rest = &self.hashes[start as usize..];
+        let below = rest.iter().take_while(|&&hash| hash < low).count();
+        let inside = rest[below..].iter().take_while(|&&hash| hash <= high).count();
+        start + below as u32..start + (below + inside) as u32
+    }
+}
+
+/// Scratch space, which holds batches in memory while there is room and on disk after that.
+pub trait Spool: Send + Sync {
+    /// Keeps the rows of `batch`, cut into consecutive pieces of the given lengths.
+    fn hold_pieces(&self, batch: RecordBatch, lengths: &[usize]) -> Result<Vec<Arc<dyn Held>>>;
+
+    /// The bytes that one stage may use for its own work, beside what the spool holds.
+    fn working_bytes(&self) -> usize;
+
+    /// Keeps a whole batch.
+    fn hold(&self, batch: RecordBatch) -> Result<Arc<dyn Held>> {
+        let rows = batch.num_rows();
+        Ok(self.hold_pieces(batch, &[rows])?.swap_remove(0))
+    }
+}
+
+/// A batch in a [`Spool`].
+pub trait Held: Send + Sync {
+    /// Its columns.
+    fn schema(&self) -> &Schema;
+    /// Its length.
+    fn rows(&self) -> usize;
+    /// Its size in memory.
+    fn bytes(&self) -> usize;
+    /// One of its columns.
+    fn column(&self, at: usize) -> Result<ArrayRef>;
+}
+
+/// Rows `0..size`.
+pub fn all(size: u32) -> RowSet {
+    let mut rows = RowSet::new();
+    rows.insert_range(0..size);
+    rows
+}
+
+/// A set of rows that come in ascending order.
+pub fn ascending(rows: impl IntoIterator<Item = u32>) -> RowSet {
+    let mut set = RowSet::new();
+    for row in rows {
+        if set.try_push(row).is_err() {
+            set.insert(row);
+        }
+    }
+    set
+}
+
+/// How many live rows there are.
+pub fn count(rows: &dyn Rows) -> Result<u64> {
+    (0..rows.parts()).map(|part| Ok(rows.live(part)?.len())).sum()
+}
+
+/// The given rows of some columns.
+pub fn select(columns: Vec<ArrayRef>, rows: &RowSet) -> Result<Vec<ArrayRef>> {
+    let (first, length) = (rows.min().unwrap_or(0) as usize, rows.len() as usize);
+    if rows.max().is_none_or(|last| last as usize + 1 - first == length) {
+        return Ok(columns.iter().map(|column| column.slice(first, length)).collect());
+    }
+    pick(&columns, rows.iter().collect())
+}
+
+/// Rows of some columns in any order.
+pub fn pick(columns: &[ArrayRef], rows: Vec<u32>) -> Result<Vec<ArrayRef>> {
+    let rows = UInt32Array::from(rows);
+    columns.iter().map(|column| Ok(take(column, &rows, None)?)).collect()
+}
+
+/// Pieces of one column end to end.
+pub fn join(field: &Field, pieces: &[ArrayRef]) -> Result<ArrayRef> {
+    match pieces {
+        [] => Ok(new_empty_array(field.data_type())),
+        [only] => Ok(only.clone()),
+        _ => Ok(concat(&pieces.iter().map(AsRef::as_ref).collect::<Vec<&dyn Array>>())?),
+    }
+}
+
+/// Runs of rows end to end, each run holding a column for each of `fields`.
+pub fn join_runs(fields: &[FieldRef], runs: &[Vec<ArrayRef>]) -> Result<Vec<ArrayRef>> {
+    let pieces = |at: usize| runs.iter().map(|run| run[at].clone()).collect::<Vec<_>>();
+    fields.iter().enumerate().map(|(at, field)| join(field, &pieces(at))).collect()
+}
+
+/// A column that may be null.
+pub fn field(name: &str, data_type: arrow::datatypes::DataType) -> FieldRef {
+    Arc::new(Field::new(name, data_type, true))
+}
+
+/// A batch of `columns` named as `fields` are. Whether a column may be null is judged elsewhere.
+pub fn batch(fields: &[FieldRef], columns: Vec<ArrayRef>, rows: usize) -> Result<RecordBatch> {
+    let schema = Schema::new(fields.iter().zip(&columns).map(|(named, column)| {
+        let is_right = named.is_nullable() && named.data_type() == column.data_type();
+        if is_right { named.clone() } else { field(named.name(), column.data_type().clone()) }
+    }).collect::<Vec<_>>());
+    Ok(RecordBatch::try_new_with_options(Arc::new(schema), columns, &RecordBatchOptions::new().with_row_count(Some(rows)))?)
+}
+
+/// Where each of `wanted` is among `held`, by name.
+pub fn positions(held: &[FieldRef], wanted: &[FieldRef]) -> Vec<Option<usize>> {
+    // Columns are mostly asked for in order, so each search starts where the last one ended.
+    let mut next = 0;
+    let find = |wanted: &FieldRef| {
+        let mut order = (next..held.len()).chain(0..next.min(held.len()));
+        let found = order.clone().find(|&at| held[at].name() == wanted.name());
+        let found = found.or_else(|| order.find(|&at| names::same(held[at].name(), wanted.name())));
+        next = found.map_or(next, |at| at + 1);
+        found
+    };
+    wanted.iter().map(find).collect()
+}
+
+/// A stored column as `field` wants it, or nulls if there is none.
+pub fn as_field(column: Option<&ArrayRef>, field: &Field, rows: usize) -> Result<ArrayRef> {
+    Ok(match column {
+        Some(column) => convert_exactly(column, field.data_type())?,
+        None => new_null_array(field.data_type(), rows),
+    })
+}

@@ -1,0 +1,20 @@
+//! Values and their types: reading them from text, writing them as text, and converting them without loss.
+
+mod convert;
+mod json;
+mod number;
+mod pack;
+pub mod personal;
+mod profile;
+mod text;
+mod time;
+mod types;
+
+pub use convert::{Converted, Mode, convert, convert_exactly, trim_labels};
+pub use json::{JsonFields, JsonText};
+pub use number::Number;
+pub use pack::pack;
+pub use profile::{Profile, Style};
+pub use text::{Formatter, to_text};
+pub use time::Time;
+pub use types::{holds_type, naive, parse_type, storable, type_name, zoned};
