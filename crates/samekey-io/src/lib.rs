@@ -1,1 +1,10 @@
-//! x
+//! Files to and from Arrow batches, and scratch space. Nothing here knows what a key is.
+
+mod location;
+pub mod parquet;
+pub mod read;
+mod scratch;
+pub mod write;
+
+pub use location::{Format, Location, is_delta_table};
+pub use scratch::Scratch;

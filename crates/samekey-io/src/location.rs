@@ -1,0 +1,131 @@
+//! What the string that names some data means.
+
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+
+use samekey_core::{Error, Result};
+use walkdir::WalkDir;
+
+/// A file format.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Format {
+    /// Comma-separated text.
+    Csv,
+    /// Tab-separated text.
+    Tsv,
+    /// A JSON object on each line.
+    Jsonl,
+    /// A JSON array of objects.
+    Json,
+    /// Parquet.
+    Parquet,
+    /// Arrow IPC.
+    Arrow,
+}
+
+impl FromStr for Format {
+    type Err = Error;
+
+    fn from_str(given: &str) -> Result<Self> {
+        Ok(match given.to_lowercase().as_str() {
+            "csv" => Self::Csv,
+            "tsv" | "tab" => Self::Tsv,
+            "jsonl" | "ndjson" => Self::Jsonl,
+            "json" => Self::Json,
+            "parquet" | "pq" => Self::Parquet,
+            "arrow" | "arrows" | "ipc" | "feather" => Self::Arrow,
+            _ => {
+                let expected = "csv, tsv, jsonl, json, parquet or arrow";
+                return Err(Error::Syntax { given: given.to_owned(), expected });
+            }
+        })
+    }
+}
+
+impl Format {
+    /// The format that a file's name promises, under any `.gz` or `.zst`.
+    pub fn of(path: &Path) -> Option<Self> {
+        let name = path.file_name()?.to_string_lossy().to_lowercase();
+        let plain = name.strip_suffix(".gz").or_else(|| name.strip_suffix(".zst")).unwrap_or(&name);
+        plain.rsplit_once('.')?.1.parse().ok()
+    }
+}
+
+/// One place that rows come from.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Location {
+    /// Standard input.
+    Stdin,
+    /// A file.
+    File(PathBuf),
+    /// A Delta table.
+    Table(PathBuf),
+}
+
+/// Whether a folder is a Delta table.
+pub fn is_delta_table(path: &Path) -> bool {
+    path.join("_delta_log").is_dir()
+}
+
+impl Location {
+    /// The places that a path, folder, glob or `-` names, in name order.
+    pub fn expand(given: &Path) -> Result<Vec<Self>> {
+        let text = given.to_string_lossy();
+        if text == "-" {
+            return Ok(vec![Self::Stdin]);
+        }
+        match std::fs::metadata(given) {
+            Ok(_) if is_delta_table(given) => Ok(vec![Self::Table(given.into())]),
+            Ok(found) if found.is_dir() => folder(given),
+            Ok(_) => Ok(vec![Self::File(given.into())]),
+            Err(_) if text.contains("://") => {
+                let scheme = text.split("://").next().unwrap_or_default();
+                Err(Error::unreadable(&format!("{scheme}://"), None, "only local files and tables can be read"))
+            }
+            Err(_) if text.contains(['*', '?', '[']) => matches(&text),
+            Err(error) => Err(Error::io("read", given)(error)),
+        }
+    }
+
+    /// Its path, or `-`.
+    pub fn path(&self) -> &Path {
+        match self {
+            Self::Stdin => Path::new("-"),
+            Self::File(path) | Self::Table(path) => path,
+        }
+    }
+
+    /// What messages call it.
+    pub fn name(&self) -> String {
+        if *self == Self::Stdin { "standard input".to_owned() } else { self.path().display().to_string() }
+    }
+}
+
+fn matches(pattern: &str) -> Result<Vec<Location>> {
+    let options = glob::MatchOptions { require_literal_leading_dot: true, ..glob::MatchOptions::new() };
+    let mut found = Vec::new();
+    for path in glob::glob_with(pattern, options).map_err(|error| Error::unreadable(pattern, None, error))? {
+        let path = path.map_err(|error| Error::unreadable(pattern, None, error))?;
+        found.extend(Location::expand(&path)?);
+    }
+    Ok(found)
+}
+
+/// The data files under a folder. Names that start with `.` or `_` are other programs' bookkeeping.
+fn folder(root: &Path) -> Result<Vec<Location>> {
+    let is_hidden = |entry: &walkdir::DirEntry| matches!(entry.file_name().as_encoded_bytes(), [b'.' | b'_', ..]);
+    let walk = WalkDir::new(root).min_depth(1).follow_links(true).sort_by_file_name();
+    let mut found = Vec::new();
+    for entry in walk.into_iter().filter_entry(|entry| !is_hidden(entry)) {
+        let entry = entry.map_err(|error| Error::io("list", root)(error.into()))?;
+        let (path, name) = (entry.path(), entry.path().display().to_string());
+        if !entry.file_type().is_dir() {
+            found.extend(Format::of(path).map(|_| Location::File(path.into())));
+        } else if is_delta_table(path) {
+            let cause = "is a Delta table inside a folder of input; name the files, or the table alone";
+            return Err(Error::unreadable(&name, None, cause));
+        }
+    }
+    Ok(found)
+}

@@ -1,0 +1,10 @@
+//! Parquet, read a few rows and columns at a time, and written with whatever can be copied as bytes.
+
+mod file;
+mod groups;
+mod source;
+mod writer;
+
+pub use file::{ColumnChunk, Encoded, ParquetFile};
+pub use groups::RowGroups;
+pub use writer::{Encoder, Slice};

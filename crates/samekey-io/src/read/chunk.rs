@@ -1,0 +1,129 @@
+//! Consecutive rows of one input, with what is known about them.
+
+use std::any::Any;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, RecordBatch};
+use arrow::buffer::BooleanBuffer;
+use arrow::datatypes::Fields;
+use itertools::Itertools;
+use samekey_core::Result;
+use samekey_core::rows::{Held, RowSet, Rows, Spool, all, select};
+use samekey_core::values::{Profile, Style};
+
+/// A row that cannot be split into its fields. It keeps its place, with nulls for what cannot be read.
+#[derive(Debug, Clone)]
+pub struct Malformed {
+    /// Its row in the chunk.
+    pub row: u32,
+    /// What is wrong.
+    pub cause: String,
+    /// The row as the file has it.
+    pub text: String,
+}
+
+enum Data {
+    Held(Arc<dyn Held>),
+    Part(Arc<dyn Rows>, usize),
+}
+
+/// Consecutive rows of one input.
+pub struct Chunk {
+    data: Data,
+    /// Its columns, named as the input names them and typed as they are held.
+    pub fields: Fields,
+    /// How much the input says about types.
+    pub style: Style,
+    /// A summary of each column, unless the input is typed.
+    pub profiles: Vec<Profile>,
+    /// For each column that some records lack, the rows that have it. Empty if all have all.
+    pub present: Vec<Option<BooleanBuffer>>,
+    /// Its malformed rows, ascending.
+    pub malformed: Vec<Malformed>,
+    /// The line, or in a typed input the row number, that it starts at.
+    pub(super) first_line: u64,
+    /// Each row's distance from that, unless they are consecutive.
+    pub(super) lines: Vec<u32>,
+}
+
+impl Chunk {
+    fn new(data: Data, fields: Fields, style: Style, first_line: u64) -> Self {
+        let (profiles, present, malformed, lines) = Default::default();
+        Self { data, fields, style, profiles, present, malformed, first_line, lines }
+    }
+
+    pub(super) fn hold(batch: RecordBatch, style: Style, first_line: u64, spool: &dyn Spool) -> Result<Self> {
+        let fields = batch.schema_ref().fields().clone();
+        Ok(Self::new(Data::Held(spool.hold(batch)?), fields, style, first_line))
+    }
+
+    pub(super) fn on_lines(mut self, lines: Vec<u32>) -> Self {
+        if lines.last().is_some_and(|&last| last as usize + 1 != lines.len()) || !lines.is_sorted_by(|a, b| a < b) {
+            self.lines = lines;
+        }
+        self
+    }
+
+    /// A chunk for each part of typed rows, which are read only when they are needed.
+    pub fn of_parts(rows: Arc<dyn Rows>, fields: &Fields) -> Vec<Self> {
+        let mut next = 1;
+        let chunk = |part| {
+            let first = next;
+            next += u64::from(rows.size(part));
+            Self::new(Data::Part(rows.clone(), part), fields.clone(), Style::Typed, first)
+        };
+        (0..rows.parts()).map(chunk).collect()
+    }
+
+    /// How many rows it holds, live or not.
+    pub fn size(&self) -> u32 {
+        match &self.data {
+            Data::Held(held) => held.rows() as u32,
+            Data::Part(rows, part) => rows.size(*part),
+        }
+    }
+
+    /// The rows that count.
+    pub fn live(&self) -> Result<RowSet> {
+        match &self.data {
+            Data::Held(_) => Ok(all(self.size())),
+            Data::Part(rows, part) => rows.live(*part),
+        }
+    }
+
+    /// About its size in memory.
+    pub fn bytes(&self) -> usize {
+        match &self.data {
+            Data::Held(held) => held.bytes(),
+            Data::Part(rows, part) => rows.row_bytes(*part) * self.size() as usize,
+        }
+    }
+
+    /// Whether it is read from its file each time.
+    pub fn is_lazy(&self) -> bool {
+        matches!(self.data, Data::Part(..))
+    }
+
+    /// Some rows of the columns at the given positions.
+    pub fn read(&self, columns: &[usize], rows: &RowSet) -> Result<Vec<ArrayRef>> {
+        match &self.data {
+            Data::Held(held) => select(columns.iter().map(|&at| held.column(at)).collect::<Result<_>>()?, rows),
+            Data::Part(source, part) => {
+                source.read(*part, &columns.iter().map(|&at| self.fields[at].clone()).collect_vec(), rows)
+            }
+        }
+    }
+
+    /// See [`Rows::encoded`].
+    pub fn encoded(&self, column: usize) -> Result<Option<Box<dyn Any + Send + Sync>>> {
+        match &self.data {
+            Data::Held(_) => Ok(None),
+            Data::Part(rows, part) => rows.encoded(*part, &self.fields[column]),
+        }
+    }
+
+    /// The line that a row starts on or, in a typed input, its number.
+    pub fn line(&self, row: u32) -> u64 {
+        self.first_line + u64::from(self.lines.get(row as usize).copied().unwrap_or(row))
+    }
+}

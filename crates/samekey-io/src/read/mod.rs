@@ -1,0 +1,138 @@
+//! Reads a file into chunks of columns, on all cores. Values stay as the file spelled them: types are settled later.
+
+mod blocks;
+mod chunk;
+mod csv;
+mod json;
+mod typed;
+
+use std::fs::File;
+use std::io::{Cursor, Read};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+pub use chunk::{Chunk, Malformed};
+use encoding_rs::Encoding;
+use encoding_rs_io::DecodeReaderBytesBuilder;
+use itertools::Itertools;
+use samekey_core::report::{printable, thousands};
+use samekey_core::rows::Spool;
+use samekey_core::{Error, Result, names};
+
+use crate::{Format, Location};
+
+/// The most columns that an input may have.
+pub const MAX_COLUMNS: usize = 10_000;
+
+/// How to read.
+#[derive(Clone, Copy)]
+pub struct Options<'a> {
+    /// Text that means null.
+    pub null: &'a [String],
+    /// The encoding of text that has no byte-order mark, if not UTF-8.
+    pub encoding: Option<&'a str>,
+    /// Columns that the caller expects and will want as text. They tell a header from a title above it.
+    pub labels: &'a [String],
+    /// Where the chunks go.
+    pub spool: &'a dyn Spool,
+    /// Told of bytes as they are read.
+    pub progress: &'a (dyn Fn(u64) + Sync),
+}
+
+/// All of one file or table.
+pub struct Input {
+    /// What messages call it.
+    pub name: String,
+    /// A digest of its content.
+    pub digest: u128,
+    /// Its columns, if it lists them apart from its rows, as all but JSON does.
+    pub header: Option<Vec<String>>,
+    /// Its rows.
+    pub chunks: Vec<Chunk>,
+    /// What was passed over, for the user to know.
+    pub notes: Vec<String>,
+}
+
+type Stream<'a> = Box<dyn Read + Send + 'a>;
+
+/// Reads a file or standard input.
+pub fn read(location: &Location, options: Options<'_>) -> Result<Input> {
+    let (name, path) = (location.name(), location.path());
+    let unreadable = |error: std::io::Error| Error::unreadable(&name, None, error);
+    let (source, is_seekable): (Stream<'_>, bool) = match location {
+        Location::Stdin => (Box::new(std::io::stdin()), false),
+        _ => (Box::new(File::open(path).map_err(Error::io("read", path))?), path.is_file()),
+    };
+    let (start, source) = peek(Box::new(Counted { source, progress: options.progress })).map_err(unreadable)?;
+    let (plain, is_seekable): (Stream<'_>, bool) = match start.as_slice() {
+        [0x1F, 0x8B, ..] => (Box::new(flate2::read::MultiGzDecoder::new(source)), false),
+        [0x28, 0xB5, 0x2F, 0xFD, ..] => (Box::new(zstd::Decoder::new(source).map_err(unreadable)?), false),
+        _ => (source, is_seekable),
+    };
+    let (start, plain) = peek(plain).map_err(unreadable)?;
+    let format = match (start.as_slice(), Format::of(path)) {
+        ([b'P', b'K', 3, 4, ..] | [0xD0, 0xCF, 0x11, 0xE0, ..], _) => {
+            return Err(Error::unreadable(&name, None, "is a workbook or a zip archive; save its data as CSV"));
+        }
+        (_, Some(named)) => named,
+        ([b'P', b'A', b'R', b'1', ..], _) => Format::Parquet,
+        ([b'A', b'R', b'R', b'O', b'W', b'1', ..] | [0xFF, 0xFF, 0xFF, 0xFF, ..], _) => Format::Arrow,
+        _ if matches!(start.trim_ascii_start(), [b'{' | b'[', ..]) => Format::Json,
+        _ => Format::Csv,
+    };
+    match format {
+        Format::Parquet | Format::Arrow => typed::read(&name, format, is_seekable.then_some(path), plain, options),
+        Format::Csv => csv::read(&name, b',', decoded(plain, options)?, options),
+        Format::Tsv => csv::read(&name, b'\t', decoded(plain, options)?, options),
+        Format::Json | Format::Jsonl => json::read(&name, format, decoded(plain, options)?, options),
+    }
+}
+
+fn decoded<'a>(bytes: Stream<'a>, options: Options<'_>) -> Result<Stream<'a>> {
+    let named = |label: &str| {
+        let unknown = || Error::usage("--encoding", format!("does not know `{label}`; try utf-8, utf-16 or windows-1252"));
+        Encoding::for_label_no_replacement(label.as_bytes()).ok_or_else(unknown)
+    };
+    // UTF-8 is passed through and checked later, since a decoder would replace bad bytes in silence.
+    let encoding = options.encoding.map(named).transpose()?.filter(|encoding| *encoding != encoding_rs::UTF_8);
+    let mut decoder = DecodeReaderBytesBuilder::new();
+    Ok(Box::new(decoder.encoding(encoding).bom_override(true).utf8_passthru(true).strip_bom(true).build(bytes)))
+}
+
+fn peek(mut source: Stream<'_>) -> std::io::Result<(Vec<u8>, Stream<'_>)> {
+    let mut start = Vec::with_capacity(16);
+    source.by_ref().take(16).read_to_end(&mut start)?;
+    Ok((start.clone(), Box::new(Cursor::new(start).chain(source))))
+}
+
+struct Counted<'a> {
+    source: Stream<'a>,
+    progress: &'a (dyn Fn(u64) + Sync),
+}
+
+impl Read for Counted<'_> {
+    fn read(&mut self, into: &mut [u8]) -> std::io::Result<usize> {
+        self.source.read(into).inspect(|&bytes| (self.progress)(bytes as u64))
+    }
+}
+
+/// Why a list of column names cannot be used, if it cannot.
+fn header_fault(columns: &[String]) -> Option<String> {
+    if columns.len() > MAX_COLUMNS {
+        return Some(format!("has more than {} columns, which is the limit", thousands(MAX_COLUMNS as u64)));
+    }
+    if columns.iter().any(|name| name.contains('\0')) {
+        return Some("has a NUL in a column name; if this is UTF-16 text, say so with --encoding utf-16".to_owned());
+    }
+    let twice = columns.iter().duplicates_by(|name| names::fold(name)).next()?;
+    Some(format!("has two columns named `{}` (letter case aside); rename one in the file", printable(twice)))
+}
+
+/// Runs a decoder that may panic on a damaged file.
+pub(crate) fn guarded<T, E: ToString>(name: &str, decode: impl FnOnce() -> Result<T, E>) -> Result<T> {
+    let cause = match catch_unwind(AssertUnwindSafe(decode)) {
+        Ok(Ok(value)) => return Ok(value),
+        Ok(Err(error)) => error.to_string(),
+        Err(_) => "its content contradicts itself".to_owned(),
+    };
+    Err(Error::unreadable(name, None, format!("is damaged or incomplete ({cause}); get a whole copy")))
+}
