@@ -131,6 +131,9 @@ pub trait Store: Sync {
     /// Its rows.
     fn rows(&self) -> &dyn Rows;
 
+    /// How many rows it has.
+    fn row_count(&self) -> u64;
+
     /// Its remembered deletes.
     fn deletes(&self) -> &dyn Rows;
 
@@ -142,6 +145,9 @@ pub trait Store: Sync {
 
     /// Remembers inputs that changed nothing, without a commit.
     fn note_unchanged(&self, receipts: &[Receipt]) -> Result<()>;
+
+    /// Refuses changes that it cannot take. It writes nothing, and comes before every commit.
+    fn check(&self, changes: &Changes<'_>) -> Result<()>;
 
     /// Writes rows and state together, if nothing has changed since this view was taken.
     fn commit(&self, changes: &Changes<'_>) -> Result<Commit>;

@@ -61,6 +61,42 @@ pub fn hash_keys(parts: &[ArrayRef]) -> Result<Vec<u64>> {
     Ok(hashes)
 }
 
+/// Sorts by a number that is spread as evenly as a hash: one pass deals the items nearly into place.
+pub fn sort_by_hash<T: Copy>(items: &mut Vec<T>, hash: impl Fn(&T) -> u64) {
+    const LONGEST_RUN: u32 = 24;
+    let (low, high) = items.iter().map(&hash).fold((u64::MAX, 0), |(low, high), hash| (low.min(hash), high.max(hash)));
+    if items.len() < 256 || low == high {
+        return items.sort_unstable_by_key(hash);
+    }
+    let shift = (u64::BITS - (high - low).leading_zeros()).saturating_sub(items.len().ilog2() + 1);
+    let slot = |item: &T| ((hash(item) - low) >> shift) as usize;
+    let mut next = vec![0u32; ((high - low) >> shift) as usize + 1];
+    items.iter().for_each(|item| next[slot(item)] += 1);
+    let (mut start, mut longest) = (0, 0);
+    for count in &mut next {
+        longest = longest.max(*count);
+        start += std::mem::replace(count, start);
+    }
+    let mut dealt = items.clone();
+    for item in items.iter() {
+        let place = &mut next[slot(item)];
+        dealt[*place as usize] = *item;
+        *place += 1;
+    }
+    *items = dealt;
+    if longest > LONGEST_RUN {
+        return items.sort_unstable_by_key(hash);
+    }
+    for at in 1..items.len() {
+        let (item, mut place) = (items[at], at);
+        while place > 0 && hash(&items[place - 1]) > hash(&item) {
+            items[place] = items[place - 1];
+            place -= 1;
+        }
+        items[place] = item;
+    }
+}
+
 fn add(hashes: &mut [u64], part: &dyn Array, values: impl Iterator<Item = u64>) {
     let step = |hash: &mut u64, value: u64| *hash = mix(hash.wrapping_mul(0x9E37_79B9_7F4A_7C15).wrapping_add(value));
     let pairs = hashes.iter_mut().zip(values);

@@ -5,5 +5,5 @@ mod hash;
 mod order;
 
 pub use damage::Damage;
-pub use hash::{hash_keys, hash_scheme};
+pub use hash::{hash_keys, hash_scheme, sort_by_hash};
 pub use order::{VersionKind, comparable, encode_keys, encode_values, encode_versions};

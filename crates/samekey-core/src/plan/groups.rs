@@ -50,6 +50,11 @@ impl Groups {
         Ok(Self { new: Members::new(numbers.len(), &new_groups), stored: Members::new(numbers.len(), &stored_groups) })
     }
 
+    /// Groups one set of rows.
+    pub fn within(key: &[ArrayRef]) -> Result<Self> {
+        Self::new(key, &key.iter().map(|part| part.slice(0, 0)).collect::<Vec<_>>())
+    }
+
     /// Each key's new rows and stored rows, both ascending, in the order that keys first arrived.
     pub fn iter(&self) -> impl Iterator<Item = (&[u32], &[u32])> {
         self.new.iter().zip(self.stored.iter())

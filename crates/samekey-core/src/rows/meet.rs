@@ -15,6 +15,7 @@ use rayon::prelude::*;
 
 use super::{Held, PART_BYTES, PART_ROWS, Place, RowSet, Rows, Spool, Wanted, ascending, batch, field, join, join_runs, pick};
 use crate::Result;
+use crate::key::sort_by_hash;
 
 /// The bucket of a row that meets no other.
 const ALONE: u16 = 0;
@@ -237,7 +238,7 @@ fn sort_wave(ranged: &[Ranged], wave: usize, ranges: usize) -> Result<Vec<Vec<(u
             let pairs = hashes[span(ranged)].iter().zip(&rows[span(ranged)]);
             entries.extend(pairs.map(|(&hash, &row)| (hash, Place { part: part as u32, row })));
         }
-        entries.sort_unstable_by_key(|entry| entry.0);
+        sort_by_hash(&mut entries, |entry| entry.0);
         entries
     };
     Ok((first..first + ranges).into_par_iter().map(sort_range).collect())

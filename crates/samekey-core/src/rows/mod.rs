@@ -65,14 +65,18 @@ pub trait Rows: Send + Sync {
     /// It misses none, and may return a few others.
     fn find(&self, part: usize, key: &[FieldRef], wanted: &Wanted) -> Result<Vec<(u32, u32)>> {
         let live = self.live(part)?;
-        let hashes = self.hashes(part, key, &live)?;
-        Ok(live.iter().zip(hashes).flat_map(|(row, hash)| wanted.between(hash, hash).map(move |at| (row, at))).collect())
+        Ok(find_by_reading(&live, self.hashes(part, key, &live)?, wanted))
     }
 
     /// A whole part's column as its file encodes it, for a store that knows that format and can copy it.
     fn encoded(&self, _part: usize, _field: &Field) -> Result<Option<Box<dyn Any + Send + Sync>>> {
         Ok(None)
     }
+}
+
+/// [`Rows::find`] for `rows` that have these hashes.
+pub fn find_by_reading(rows: &RowSet, hashes: Vec<u64>, wanted: &Wanted) -> Vec<(u32, u32)> {
+    rows.iter().zip(hashes).flat_map(|(row, hash)| wanted.between(hash, hash).map(move |at| (row, at))).collect()
 }
 
 /// Key hashes in ascending order, with a directory over their top bits.
@@ -100,6 +104,14 @@ impl Wanted {
     /// The hashes.
     pub fn hashes(&self) -> &[u64] {
         &self.hashes
+    }
+
+    /// False only if no hash is from `low` to `high`. It takes one look at the directory.
+    #[inline]
+    pub fn may_have(&self, low: u64, high: u64) -> bool {
+        let last = self.starts.len() - 1;
+        let slot = |hash: u64| (hash.saturating_sub(self.lowest) >> self.shift) as usize;
+        self.starts[slot(low).min(last)] != self.starts[slot(high).saturating_add(1).min(last)]
     }
 
     /// The positions of the hashes from `low` to `high`, inclusive.

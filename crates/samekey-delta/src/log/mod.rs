@@ -1,0 +1,180 @@
+//! The transaction log. Delta Kernel replays and checkpoints it; commits are written here.
+
+mod actions;
+mod features;
+mod statistics;
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+pub(crate) use actions::{Action, Add, PartitionValues, Remove, Vector, now};
+use arrow::array::{Array, AsArray, RecordBatch, StructArray};
+use arrow::datatypes::{Fields, Int32Type, Int64Type, Schema};
+use delta_kernel::engine::arrow_conversion::TryFromKernel;
+use delta_kernel::engine::arrow_data::ArrowEngineData;
+use delta_kernel::object_store::local::LocalFileSystem;
+use delta_kernel::table_properties::TableProperties;
+use delta_kernel::{Engine, KernelError, KernelResult, Snapshot, SnapshotRef};
+use delta_kernel_default_engine::DefaultEngineBuilder;
+use delta_kernel_default_engine::executor::tokio::TokioMultiThreadExecutor;
+pub(crate) use features::Definition;
+use samekey_core::{Error, Result};
+pub(crate) use statistics::{loosened, row_count, statistics};
+use url::Url;
+
+pub(crate) const LOG: &str = "_delta_log";
+
+/// The `txn` action under this name says which file holds what the table remembers.
+pub(crate) const APP: &str = "samekey";
+
+const USUAL_CHECKPOINT_INTERVAL: u64 = 10;
+
+/// The log at one version.
+pub(crate) struct Log {
+    root: PathBuf,
+    pub engine: Arc<dyn Engine>,
+    snapshot: SnapshotRef,
+}
+
+pub(crate) fn commit_path(root: &Path, version: u64) -> PathBuf {
+    root.join(LOG).join(format!("{version:020}.json"))
+}
+
+/// The version that a file in the log belongs to.
+pub(crate) fn version_of(name: &std::ffi::OsStr) -> Option<u64> {
+    name.to_str()?.split_once('.').filter(|(digits, _)| digits.len() == 20)?.0.parse().ok()
+}
+
+fn failed(root: &Path) -> impl Fn(KernelError) -> Error {
+    move |error| match error {
+        KernelError::Backtraced { source, .. } => failed(root)(*source),
+        KernelError::Unsupported(what) => {
+            Error::UnsupportedTable { table: root.display().to_string(), reason: format!("cannot be used: {what}") }
+        }
+        KernelError::IOError(cause) => Error::io("read", &root.join(LOG))(cause),
+        other => Error::damaged(&root.join(LOG), other),
+    }
+}
+
+impl Log {
+    /// The newest version, or `None` if nothing was ever committed.
+    pub fn open(root: &Path) -> Result<Option<Self>> {
+        let folder = root.join(LOG);
+        let has_commits = match std::fs::read_dir(&folder) {
+            Ok(entries) => entries.flatten().any(|entry| version_of(&entry.file_name()).is_some()),
+            Err(_) if !folder.try_exists().is_ok_and(|exists| exists) && std::fs::read_dir(root).is_ok() => false,
+            Err(error) if error.kind() == std::io::ErrorKind::NotFound => false,
+            Err(error) => return Err(Error::io("read", &folder)(error)),
+        };
+        if !has_commits {
+            return Ok(None);
+        }
+        let absolute = root.canonicalize().map_err(Error::io("read", root))?;
+        let url = Url::from_directory_path(absolute).map_err(|()| Error::damaged(root, "its path is not absolute"))?;
+        // Writing a checkpoint waits on one task inside another, which the default executor cannot do.
+        let executor = TokioMultiThreadExecutor::new_owned_runtime(Some(1), None).map_err(failed(root))?;
+        let files = Arc::new(LocalFileSystem::new().with_fsync(true));
+        let engine = Arc::new(DefaultEngineBuilder::new(files).with_task_executor(Arc::new(executor)).build());
+        let snapshot = Snapshot::builder_for(url).build(engine.as_ref()).map_err(failed(root))?;
+        Ok(Some(Self { root: root.into(), engine, snapshot }))
+    }
+
+    pub fn version(&self) -> u64 {
+        self.snapshot.version()
+    }
+
+    pub fn id(&self) -> &str {
+        self.snapshot.table_configuration().metadata().id()
+    }
+
+    pub fn url(&self) -> &Url {
+        self.snapshot.table_root()
+    }
+
+    pub fn properties(&self) -> &TableProperties {
+        self.snapshot.table_properties()
+    }
+
+    pub fn partition_by(&self) -> &[String] {
+        self.snapshot.table_configuration().logical_partition_columns()
+    }
+
+    /// The columns just as the table declares them.
+    pub fn declared_fields(&self) -> Result<Fields> {
+        Ok(Schema::try_from_kernel(self.snapshot.schema().as_ref())?.fields)
+    }
+
+    /// The number in samekey's last `txn` action.
+    pub fn txn(&self) -> Result<Option<i64>> {
+        self.snapshot.get_app_id_version(APP, self.engine.as_ref()).map_err(failed(&self.root))
+    }
+
+    /// The live data files.
+    pub fn files(&self) -> Result<Vec<Add>> {
+        let list = || -> KernelResult<Vec<Add>> {
+            let scan = self.snapshot.clone().scan_builder().without_row_transforms().build()?;
+            let mut files = Vec::new();
+            for found in scan.scan_metadata(self.engine.as_ref())? {
+                let rows = ArrowEngineData::try_from_engine_data(found?.scan_files.apply_selection_vector()?)?;
+                files.extend(adds(rows.record_batch()).ok_or_else(|| KernelError::missing_data("add"))?);
+            }
+            Ok(files)
+        };
+        list().map_err(failed(&self.root))
+    }
+
+    /// Whether a commit at `version` leaves so many since the last checkpoint that it is time for another.
+    pub fn is_checkpoint_due(&self, version: u64) -> bool {
+        let interval = self.properties().checkpoint_interval.map_or(USUAL_CHECKPOINT_INTERVAL, u64::from);
+        version - self.snapshot.log_segment().checkpoint_version.unwrap_or(0) >= interval
+    }
+
+    /// Writes a checkpoint of the newest version.
+    pub fn checkpoint(&self) -> Result<()> {
+        let newest = Snapshot::builder_from(self.snapshot.clone()).build(self.engine.as_ref());
+        newest.and_then(|newest| newest.checkpoint(self.engine.as_ref(), None)).map(drop).map_err(failed(&self.root))
+    }
+}
+
+/// The kernel's scan rows as the actions that they came from.
+fn adds(rows: &RecordBatch) -> Option<Vec<Add>> {
+    let rows = StructArray::from(rows.clone());
+    let inner = |name: &str| rows.column_by_name(name)?.as_struct_opt();
+    let (vectors, constants) = (inner("deletionVector")?, inner("fileConstantValues")?);
+    let text = |of: &StructArray, name: &str, row: usize| {
+        let column = of.column_by_name(name)?.as_string_opt::<i32>()?;
+        column.is_valid(row).then(|| column.value(row).to_owned())
+    };
+    let number = |of: &StructArray, name: &str, row: usize| {
+        let column = of.column_by_name(name).filter(|column| column.is_valid(row))?;
+        let narrow = column.as_primitive_opt::<Int32Type>().map(|column| i64::from(column.value(row)));
+        narrow.or_else(|| Some(column.as_primitive_opt::<Int64Type>()?.value(row)))
+    };
+    let map = |name: &str, row: usize| -> Option<PartitionValues> {
+        let entries = constants.column_by_name(name).filter(|maps| maps.is_valid(row))?.as_map_opt()?.value(row);
+        let (keys, values) = (entries.column(0).as_string_opt::<i32>()?, entries.column(1).as_string_opt::<i32>()?);
+        keys.iter().zip(values).map(|(key, value)| Some((key?.to_owned(), value.map(str::to_owned)))).collect()
+    };
+    let add = |row: usize| {
+        let vector = || {
+            Some(Vector {
+                storage_type: text(vectors, "storageType", row)?,
+                path_or_inline_dv: text(vectors, "pathOrInlineDv", row)?,
+                offset: number(vectors, "offset", row).map(|offset| offset as i32),
+                size_in_bytes: number(vectors, "sizeInBytes", row)? as i32,
+                cardinality: number(vectors, "cardinality", row)?,
+            })
+        };
+        Some(Add {
+            path: text(&rows, "path", row)?,
+            partition_values: map("partitionValues", row).unwrap_or_default(),
+            size: number(&rows, "size", row)?.unsigned_abs(),
+            modification_time: number(&rows, "modificationTime", row).unwrap_or(0),
+            data_change: true,
+            stats: text(&rows, "stats", row),
+            tags: map("tags", row),
+            deletion_vector: if vectors.is_valid(row) { Some(vector()?) } else { None },
+        })
+    };
+    (0..rows.len()).map(add).collect()
+}
