@@ -34,9 +34,7 @@ pub enum Error {
     Usage { flag: &'static str, problem: String },
     #[error("{flag} names the column `{column}`, which {place} does not have; {advice}")]
     UnknownColumn { flag: &'static str, column: String, place: String, advice: String },
-    #[error(
-        "the table's {flag} is {stored}, and this load gives {given}; leave {flag} out, or load into a new table"
-    )]
+    #[error("the table's {flag} is {stored}, and this load gives {given}; leave {flag} out, or load into a new table")]
     RulesDiffer { flag: &'static str, stored: String, given: String },
     #[error("{file}{}: {cause}", line.map(|line| format!(", line {line}")).unwrap_or_default())]
     Unreadable { file: String, line: Option<u64>, cause: String },

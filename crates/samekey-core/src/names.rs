@@ -95,7 +95,8 @@ mod tests {
 
     #[test]
     fn labels_are_known_in_any_naming_habit() {
-        for name in ["id", "customerID", "CustomerId", "airport_ref", "Zip Code", "phone_number", "phone2", "id_cliente"]
+        for name in
+            ["id", "customerID", "CustomerId", "airport_ref", "Zip Code", "phone_number", "phone2", "id_cliente"]
         {
             assert!(is_label(name), "{name}");
         }

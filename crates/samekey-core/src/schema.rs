@@ -55,13 +55,19 @@ pub fn new_type(name: &str, role: Role, evidence: &Evidence, batch_fits: Trial<'
         let merged = evidence.types.iter().fold(first.clone(), |merged, next| grown(&merged, next));
         let widened = wider_type(&merged, role, evidence, batch_fits, &|_| Ok(true))?;
         let is_one_type = evidence.types.len() == 1 && evidence.profile.is_empty();
-        return Ok(if is_one_type || batch_fits(&widened)? || widened.is_nested() { widened } else { text_or(widened, batch_fits)? });
+        return Ok(if is_one_type || batch_fits(&widened)? || widened.is_nested() {
+            widened
+        } else {
+            text_or(widened, batch_fits)?
+        });
     }
     let natural = evidence.profile.natural_type();
     let is_text = match role {
         _ if natural.is_temporal() => false,
         // JSON's integers and booleans have one spelling each, so they can stay what they are.
-        Role::Label => evidence.untyped || !(natural.is_integer() || natural.is_nested() || natural == DataType::Boolean),
+        Role::Label => {
+            evidence.untyped || !(natural.is_integer() || natural.is_nested() || natural == DataType::Boolean)
+        }
         Role::Version => false,
         Role::Value => evidence.untyped && names::is_label(name),
     };
@@ -116,10 +122,12 @@ fn ladder(stored: &DataType, profile: &Profile, from_floats: bool) -> Vec<DataTy
         _ => (0, 0),
     };
     let scale = profile.decimal_size().and_then(|(_, scale)| u8::try_from(scale).ok());
-    let scale = scale.map(|scale| scale.max(stored_scale).max(if scale > stored_scale { profile.padded_scale() } else { 0 }));
-    let decimals = [18, 38].into_iter().filter(|&digits| digits >= stored_digits).filter_map(|digits| {
-        scale.filter(|&scale| scale <= digits).map(|scale| Decimal128(digits, scale as i8))
-    });
+    let scale =
+        scale.map(|scale| scale.max(stored_scale).max(if scale > stored_scale { profile.padded_scale() } else { 0 }));
+    let decimals = [18, 38]
+        .into_iter()
+        .filter(|&digits| digits >= stored_digits)
+        .filter_map(|digits| scale.filter(|&scale| scale <= digits).map(|scale| Decimal128(digits, scale as i8)));
     let early_double = (from_floats && stored.is_integer()).then_some(Float64);
     integers.chain(early_double).chain(decimals).chain([Float64]).collect()
 }
@@ -144,7 +152,9 @@ pub fn always_holds(wide: &DataType, narrow: &DataType) -> bool {
         (_, Null) | (Float64, Float32 | Int8 | Int16 | Int32) | (Utf8, LargeUtf8 | Utf8View) => true,
         (Binary, LargeBinary | BinaryView | FixedSizeBinary(_)) => true,
         (_, Dictionary(_, values)) => always_holds(wide, values),
-        (Timestamp(unit, zone), Timestamp(same_unit, other_zone)) => unit == same_unit && zone.is_some() == other_zone.is_some(),
+        (Timestamp(unit, zone), Timestamp(same_unit, other_zone)) => {
+            unit == same_unit && zone.is_some() == other_zone.is_some()
+        }
         (Utf8, _) => narrow.is_primitive() || *narrow == Boolean,
         _ => match digits(wide).zip(digits(narrow)) {
             // An integer type does not reach all the numbers that have its count of digits.
@@ -192,7 +202,9 @@ fn grown(stored: &DataType, new: &DataType) -> DataType {
 fn grown_by_json(stored: &DataType, profile: &Profile) -> DataType {
     match stored {
         DataType::List(_) => {
-            let grow = |field: &Field| profile.item().map_or(field.data_type().clone(), |item| grown_by_json(field.data_type(), item));
+            let grow = |field: &Field| {
+                profile.item().map_or(field.data_type().clone(), |item| grown_by_json(field.data_type(), item))
+            };
             with_children(stored, grow, Vec::new())
         }
         DataType::Struct(_) => {
@@ -201,7 +213,11 @@ fn grown_by_json(stored: &DataType, profile: &Profile) -> DataType {
                 None => field.data_type().clone(),
             };
             let held = profile.fields().iter().filter(|(_, inner)| !inner.is_empty());
-            with_children(stored, grow, held.map(|(name, inner)| Field::new(name, inner.natural_type(), true)).collect())
+            with_children(
+                stored,
+                grow,
+                held.map(|(name, inner)| Field::new(name, inner.natural_type(), true)).collect(),
+            )
         }
         _ if stored.is_numeric() && profile.has_numbers() && !profile.numbers_fit(stored) => {
             let fits = |wider: &DataType| profile.numbers_fit(wider) && always_holds(wider, stored);

@@ -67,7 +67,8 @@ fn lines(entries: &[Entry]) -> String {
 
 fn entries_of<'a>(text: &'a str, digest: &'a str) -> impl Iterator<Item = Entry> + 'a {
     let line_at = |(at, _)| text[text[..at].rfind('\n').map_or(0, |end| end + 1)..].lines().next();
-    let entries = text.match_indices(digest).filter_map(line_at).filter_map(|line| serde_json::from_str::<Entry>(line).ok());
+    let entries =
+        text.match_indices(digest).filter_map(line_at).filter_map(|line| serde_json::from_str::<Entry>(line).ok());
     entries.filter(move |entry| entry.receipt.digest == digest)
 }
 
@@ -104,7 +105,8 @@ impl Memory {
         self.recent.extend(receipts.iter().map(|receipt| Entry { receipt: receipt.clone(), version }));
         if self.recent.len() > RECENT {
             // Merging files of like size keeps them few, and copies each receipt only a few times.
-            let (mut text, mut count) = (format!("\"{}\"\n{}", fastrand::u64(..), lines(&self.recent)), self.recent.len());
+            let (mut text, mut count) =
+                (format!("\"{}\"\n{}", fastrand::u64(..), lines(&self.recent)), self.recent.len());
             while let Some((name, held)) = self.ledger.pop_if(|(_, held)| *held <= count) {
                 text.insert_str(0, &read_kept(&draft.root().join(&name), |bytes| ledger_name(bytes) == name)?);
                 count += held;

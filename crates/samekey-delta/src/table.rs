@@ -22,7 +22,7 @@ pub struct DeltaTable {
     pub(crate) txn: Option<i64>,
     pub(crate) memory: Option<Memory>,
     pub(crate) fields: Fields,
-    pub(crate) rows: Arc<Files>,
+    pub(crate) rows: Files,
     pub(crate) deletes: Files,
     _locks: Locks,
 }
@@ -54,15 +54,11 @@ impl DeltaTable {
         let txn = txn?;
         let memory = txn.map(|txn| Memory::read(root, txn)).transpose()?;
         let mut rows = Files::new(root, adds?, partition_fields(&fields, log.partition_by()), Some(log.clone()))?;
-        let mut deletes = Files::new(root, memory.iter().flat_map(|memory| memory.deletes.clone()).collect(), Vec::new(), None)?;
+        let mut deletes =
+            Files::new(root, memory.iter().flat_map(|memory| memory.deletes.clone()).collect(), Vec::new(), None)?;
         rows.keeps_indexes = access.writes() && memory.is_some();
         deletes.keeps_indexes = rows.keeps_indexes;
-        Ok(Self { root: root.into(), log: Some(log), txn, memory, fields, rows: Arc::new(rows), deletes, _locks })
-    }
-
-    /// Its rows, to keep beside it.
-    pub fn shared_rows(&self) -> Arc<dyn Rows> {
-        self.rows.clone()
+        Ok(Self { root: root.into(), log: Some(log), txn, memory, fields, rows, deletes, _locks })
     }
 
     /// Text that is the same just when the table's data files are.
@@ -82,13 +78,18 @@ impl DeltaTable {
 }
 
 pub(crate) fn partition_fields(fields: &Fields, partition_by: &[String]) -> Vec<FieldRef> {
-    partition_by.iter().filter_map(|name| fields.iter().find(|field| names::same(field.name(), name))).cloned().collect()
+    partition_by
+        .iter()
+        .filter_map(|name| fields.iter().find(|field| names::same(field.name(), name)))
+        .cloned()
+        .collect()
 }
 
 /// A new table needs a folder of its own, since a vacuum would erase any other data in it.
 fn check_place(root: &Path, access: Access) -> Result<()> {
     let is_visible = |entry: std::fs::DirEntry| !entry.file_name().as_encoded_bytes().starts_with(b".");
-    let is_taken = || std::fs::read_dir(root).is_ok_and(|entries| entries.flatten().any(is_visible)) && !root.join(LOG).is_dir();
+    let is_taken =
+        || std::fs::read_dir(root).is_ok_and(|entries| entries.flatten().any(is_visible)) && !root.join(LOG).is_dir();
     let reason = match () {
         () if access == Access::Read => return Err(Error::NoTable { path: root.display().to_string() }),
         () if root.is_file() || (Format::of(root).is_some() && !root.is_dir()) => {
@@ -126,7 +127,7 @@ impl Store for DeltaTable {
     }
 
     fn rows(&self) -> &dyn Rows {
-        self.rows.as_ref()
+        &self.rows
     }
 
     fn row_count(&self) -> u64 {

@@ -10,6 +10,7 @@ use samekey_core::{Error, Result};
 use serde::{Deserialize, Serialize};
 use walkdir::{DirEntry, WalkDir};
 
+use crate::DeltaTable;
 use crate::data::index::{INDEXES, stem};
 use crate::data::vector::{self, VECTORS};
 use crate::data::{DataFile, resolve};
@@ -18,7 +19,6 @@ use crate::log::{APP, Action, LOG, Log, Remove, commit_path, version_of};
 use crate::memory::{DELETES, LEDGERS, Memory, STATES, state_name};
 use crate::table::partition_fields;
 use crate::write::{NewFile, Writer, commit_info, layout, publish};
-use crate::DeltaTable;
 
 const USUAL_RETENTION: Duration = Duration::from_secs(7 * 24 * 60 * 60);
 const ATTEMPTS: usize = 20;
@@ -62,7 +62,8 @@ pub fn vacuum(root: &Path, retain: Option<Duration>, dry_run: bool) -> Result<Va
         if !dry_run {
             std::fs::remove_file(entry.path()).map_err(Error::io("erase", entry.path()))?;
             // A partition's folder spells out a value, so it goes with its last file.
-            let folders = entry.path().ancestors().skip(1).take_while(|folder| *folder != table.root && is_partition(folder));
+            let folders =
+                entry.path().ancestors().skip(1).take_while(|folder| *folder != table.root && is_partition(folder));
             drop(folders.map(std::fs::remove_dir).find(Result::is_err));
         }
     }
@@ -123,7 +124,8 @@ fn needed(table: &DeltaTable, log: &Log, retain: Duration) -> Result<HashSet<Pat
         txn: Option<serde_json::Value>,
     }
     let root = &table.root;
-    let mut files = table.rows.files.iter().map(|file| (file.add.path.clone(), file.add.deletion_vector.clone())).collect_vec();
+    let mut files =
+        table.rows.files.iter().map(|file| (file.add.path.clone(), file.add.deletion_vector.clone())).collect_vec();
     let mut recent_txns = Vec::new();
     for path in recent_versions(root, log, retain).into_iter().map(|version| commit_path(root, version)) {
         let text = std::fs::read_to_string(&path).map_err(Error::io("read", &path))?;
@@ -138,7 +140,9 @@ fn needed(table: &DeltaTable, log: &Log, retain: Duration) -> Result<HashSet<Pat
     for txn in recent_txns.into_iter().chain(before).chain(table.txn) {
         // The current state was read when the table was opened; an older one may have been erased before.
         let Some(memory) = Memory::read(root, txn).ok().or_else(|| table.memory.clone()) else { continue };
-        needed.extend(memory.ledger.into_iter().map(|(name, _)| name).chain([state_name(txn)]).map(|name| root.join(name)));
+        needed.extend(
+            memory.ledger.into_iter().map(|(name, _)| name).chain([state_name(txn)]).map(|name| root.join(name)),
+        );
         files.extend(memory.deletes.into_iter().map(|file| (file.path, None)));
     }
     for (uri, dead) in files {
@@ -151,10 +155,12 @@ fn needed(table: &DeltaTable, log: &Log, retain: Duration) -> Result<HashSet<Pat
 /// Data, deletion vectors, state and indexes to erase. Files of any other kind are someone else's.
 fn expired_data(table: &DeltaTable, log: &Log, retain: Duration) -> Result<Vec<DirEntry>> {
     let (root, needed) = (&table.root, needed(table, log, retain)?);
-    let indexed: HashSet<String> = table.rows.files.iter().chain(&table.deletes.files).map(|file| stem(&file.add)).collect();
+    let indexed: HashSet<String> =
+        table.rows.files.iter().chain(&table.deletes.files).map(|file| stem(&file.add)).collect();
     let ours = [STATES, LEDGERS, DELETES, INDEXES, VECTORS].map(|folder| root.join(folder));
     let is_searched = |entry: &DirEntry| {
-        let is_hidden = matches!(entry.file_name().as_encoded_bytes(), [b'.' | b'_', ..]) && !is_partition(entry.path());
+        let is_hidden =
+            matches!(entry.file_name().as_encoded_bytes(), [b'.' | b'_', ..]) && !is_partition(entry.path());
         let is_other_table = entry.file_type().is_dir() && entry.path().join(LOG).exists();
         (!is_hidden && !is_other_table) || ours.iter().any(|folder| folder.starts_with(entry.path()))
     };
@@ -164,7 +170,9 @@ fn expired_data(table: &DeltaTable, log: &Log, retain: Duration) -> Result<Vec<D
             return !name.split('-').next().is_some_and(|stem| indexed.contains(stem));
         }
         let is_data = name.ends_with(".parquet") || (name.starts_with("deletion_vector_") && name.ends_with(".bin"));
-        (is_data || ours.iter().any(|folder| path.starts_with(folder))) && !needed.contains(path) && is_older(path, retain)
+        (is_data || ours.iter().any(|folder| path.starts_with(folder)))
+            && !needed.contains(path)
+            && is_older(path, retain)
     };
     let entries = WalkDir::new(root).min_depth(1).into_iter().filter_entry(is_searched);
     let expired = entries.filter_ok(|entry| entry.file_type().is_file() && is_expired(entry));
@@ -177,11 +185,14 @@ fn expired_log(root: &Path, log: &Log, retain: Duration) -> Result<Vec<DirEntry>
         return Ok(Vec::new());
     }
     let retain = retain.max(log.properties().log_retention_duration.unwrap_or_default());
-    let oldest_needed = recent_versions(root, log, retain).last().map_or(log.version(), |version| version.saturating_sub(1));
+    let oldest_needed =
+        recent_versions(root, log, retain).last().map_or(log.version(), |version| version.saturating_sub(1));
     let entries = WalkDir::new(root.join(LOG)).min_depth(1).max_depth(1).sort_by_file_name().into_iter();
     let mut entries: Vec<DirEntry> = entries.try_collect().map_err(|error| Error::io("list", root)(error.into()))?;
-    let checkpoints = entries.iter().filter(|entry| entry.file_name().to_string_lossy().ends_with(".checkpoint.parquet"));
-    let floor = checkpoints.filter_map(|entry| version_of(entry.file_name())).filter(|&version| version <= oldest_needed).max();
+    let checkpoints =
+        entries.iter().filter(|entry| entry.file_name().to_string_lossy().ends_with(".checkpoint.parquet"));
+    let floor =
+        checkpoints.filter_map(|entry| version_of(entry.file_name())).filter(|&version| version <= oldest_needed).max();
     entries.retain(|entry| match version_of(entry.file_name()) {
         Some(version) => version < floor.unwrap_or(0),
         None => entry.file_name().as_encoded_bytes().starts_with(b".samekey-"),

@@ -1,1 +1,38 @@
-//! x
+//! Load data by its key, so that no record is lost or doubled.
+//!
+//! Each verb of the `samekey` command is a function here, and its flags are the fields of its options. A load that
+//! the data does not allow is a [`Report`] with findings; an [`Error`] means that there is no answer.
+//!
+//! ```
+//! use samekey::{Code, Load, Status};
+//!
+//! let folder = tempfile::tempdir()?;
+//! let orders = folder.path().join("orders.csv");
+//! std::fs::write(&orders, "id,version,state\n1,1,open\n1,2,paid\n2,1,open\n")?;
+//! let mut options =
+//!     Load { data: vec![orders], into: folder.path().join("orders"), key: vec!["id".into()], ..Load::default() };
+//!
+//! let refused = samekey::load(&options)?;
+//! assert_eq!((refused.status, refused.findings[0].code), (Status::Refused, Code::Collision));
+//!
+//! options.version_by = vec!["version".into()];
+//! let report = samekey::load(&options)?;
+//! assert_eq!((report.counts.inserted, report.counts.superseded, report.rows), (2, 1, 2));
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod batch;
+mod explain;
+mod options;
+mod progress;
+mod stages;
+mod verbs;
+
+pub use options::{Delete, Export, Load, Vacuum};
+pub use progress::Progress;
+pub use samekey_core::report::{Code, Counts, Finding, Report, Status};
+pub use samekey_core::rules::{Assignment, Columns, Formula, Keep, Reference};
+pub use samekey_core::{Error, ErrorKind, Result};
+pub use samekey_delta::Vacuumed;
+pub use samekey_io::Format;
+pub use verbs::{delete, delete_with_progress, export, load, load_with_progress, vacuum};

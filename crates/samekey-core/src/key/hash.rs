@@ -41,8 +41,12 @@ pub fn hash_keys(parts: &[ArrayRef]) -> Result<Vec<u64>> {
     for part in parts {
         match part.data_type() {
             DataType::Utf8 => add_text(&mut hashes, part.as_string()),
-            DataType::Binary => add(&mut hashes, part, part.as_binary::<i32>().iter().map(|bytes| bytes.map_or(0, xxh3_64))),
-            DataType::Int32 => add(&mut hashes, part, part.as_primitive::<Int32Type>().values().iter().map(|&v| v as u64)),
+            DataType::Binary => {
+                add(&mut hashes, part, part.as_binary::<i32>().iter().map(|bytes| bytes.map_or(0, xxh3_64)))
+            }
+            DataType::Int32 => {
+                add(&mut hashes, part, part.as_primitive::<Int32Type>().values().iter().map(|&v| v as u64))
+            }
             DataType::Float32 | DataType::Float64 => {
                 let doubles = cast(part, &DataType::Float64)?;
                 let bits = |&value: &f64| if value.is_nan() { f64::NAN } else { value + 0.0 }.to_bits();

@@ -17,7 +17,9 @@ pub fn comparable(column: &ArrayRef) -> ArrayRef {
 /// Adding -0.0 changes no float; adding 0.0 turns -0.0 into 0.0.
 fn with_floats(column: &ArrayRef, zero: f32) -> ArrayRef {
     if let Some(floats) = column.as_primitive_opt::<Float64Type>() {
-        Arc::new(floats.unary::<_, Float64Type>(|value| if value.is_nan() { f64::NAN } else { value + f64::from(zero) }))
+        Arc::new(
+            floats.unary::<_, Float64Type>(|value| if value.is_nan() { f64::NAN } else { value + f64::from(zero) }),
+        )
     } else if let Some(floats) = column.as_primitive_opt::<Float32Type>() {
         Arc::new(floats.unary::<_, Float32Type>(|value| if value.is_nan() { f32::NAN } else { value + zero }))
     } else {
@@ -27,7 +29,8 @@ fn with_floats(column: &ArrayRef, zero: f32) -> ArrayRef {
 
 fn encode(columns: impl Iterator<Item = ArrayRef>) -> Result<Rows> {
     let columns: Vec<ArrayRef> = columns.collect();
-    let converter = RowConverter::new(columns.iter().map(|column| SortField::new(column.data_type().clone())).collect())?;
+    let converter =
+        RowConverter::new(columns.iter().map(|column| SortField::new(column.data_type().clone())).collect())?;
     Ok(converter.convert_columns(&columns)?)
 }
 

@@ -17,13 +17,21 @@ use crate::rows::Candidates;
 
 impl Planner<'_> {
     /// For each win, whether it differs from its stored row; and for each column, whether any may differ in it.
-    pub(super) fn compare(&self, new: &NewRows, wins: &[Win], stored: &Candidates<'_>) -> Result<(Vec<bool>, Vec<bool>)> {
+    pub(super) fn compare(
+        &self,
+        new: &NewRows,
+        wins: &[Win],
+        stored: &Candidates<'_>,
+    ) -> Result<(Vec<bool>, Vec<bool>)> {
         let mut differs = vec![false; wins.len()];
         let mut changed = vec![self.comparison == Comparison::FirstDifference; self.fields.len()];
-        let mut undecided = if self.comparison == Comparison::KnownEqual { Vec::new() } else { (0..wins.len()).collect() };
+        let mut undecided =
+            if self.comparison == Comparison::KnownEqual { Vec::new() } else { (0..wins.len()).collect() };
         let mut unread = (0..self.fields.len()).filter(|at| !self.key.contains(at)).collect_vec();
         // Fixed-width columns are the cheapest to read.
-        unread.sort_by_cached_key(|&at| (Reverse(self.telling[at].load(Relaxed)), !self.fields[at].data_type().is_primitive()));
+        unread.sort_by_cached_key(|&at| {
+            (Reverse(self.telling[at].load(Relaxed)), !self.fields[at].data_type().is_primitive())
+        });
         let mut unread = unread.as_slice();
         let mut read_so_far = 0;
         while !unread.is_empty() && !undecided.is_empty() {

@@ -113,7 +113,9 @@ impl Decisions {
                 false => stored.last(),
             }
             .or(deletes.last());
-            let order = rival.filter(|_| policy.versioned).map_or(Ordering::Greater, |rival| winner.version.cmp(&rival.version));
+            let order = rival
+                .filter(|_| policy.versioned)
+                .map_or(Ordering::Greater, |rival| winner.version.cmp(&rival.version));
             let opposed = rival.filter(|rival| order.is_eq() && rival.is_delete != winner.is_delete);
 
             if settled || order.is_lt() {
@@ -146,7 +148,9 @@ impl Decisions {
                 };
                 if !winner.is_whole && !policy.keep_versions {
                     let floor = rival.filter(|_| policy.versioned).map(|rival| rival.version);
-                    win.fill_from(level.iter().chain(older).filter(|new| floor.is_none_or(|floor| new.version > floor)));
+                    win.fill_from(
+                        level.iter().chain(older).filter(|new| floor.is_none_or(|floor| new.version > floor)),
+                    );
                 }
                 if win.stored.is_some() {
                     self.challenges.push(win);

@@ -137,7 +137,13 @@ impl NewRows {
 
 impl<'a> Planner<'a> {
     /// `key` and `version` are positions in `fields`, the table's columns.
-    pub fn new(fields: &'a Fields, key: &'a [usize], version: &'a [usize], policy: Policy, comparison: Comparison) -> Self {
+    pub fn new(
+        fields: &'a Fields,
+        key: &'a [usize],
+        version: &'a [usize],
+        policy: Policy,
+        comparison: Comparison,
+    ) -> Self {
         let telling = (0..fields.len()).map(|at| AtomicU32::new(version.contains(&at).into())).collect();
         Self { fields, key, version, policy, comparison, telling }
     }
@@ -157,7 +163,8 @@ impl<'a> Planner<'a> {
     pub fn plan(&self, bucket: &Bucket<'_>, set_aside: &dyn Fn(Place) -> bool) -> Result<Plan> {
         let (mut columns, places) = bucket.new_rows()?;
         let marks = columns.split_off(self.fields.len());
-        let new = NewRows { columns, places, is_delete: marks[0].as_boolean().clone(), absent: marks[1].as_binary().clone() };
+        let new =
+            NewRows { columns, places, is_delete: marks[0].as_boolean().clone(), absent: marks[1].as_binary().clone() };
         let stored = bucket.candidates();
         let stored_columns = stored.read(&self.delete_fields())?;
         let (stored_key, rest) = stored_columns.split_at(self.key.len());
@@ -180,15 +187,26 @@ impl<'a> Planner<'a> {
                 let after = is_delete && self.policy.deletes_fall_after;
                 let last = after && new_version.iter().all(|column| column.is_null(row as usize));
                 let version = Version { last, bytes: bytes_of(new_versions.as_ref(), row), after };
-                Incoming { row, version, print: prints[row as usize], is_delete, is_whole: new.absent.is_null(row as usize) }
+                Incoming {
+                    row,
+                    version,
+                    print: prints[row as usize],
+                    is_delete,
+                    is_whole: new.absent.is_null(row as usize),
+                }
             }));
             standing.clear();
             standing.extend(stored_rows.iter().map(|&row| {
                 let is_delete = after.is_valid(row as usize);
                 let after = is_delete && after.value(row as usize);
-                Standing { row, version: Version { last: false, bytes: bytes_of(stored_versions.as_ref(), row), after }, is_delete }
+                Standing {
+                    row,
+                    version: Version { last: false, bytes: bytes_of(stored_versions.as_ref(), row), after },
+                    is_delete,
+                }
             }));
-            plan.present.extend(standing.iter().filter(|held| !held.is_delete).map(|held| stored.places[held.row as usize]));
+            plan.present
+                .extend(standing.iter().filter(|held| !held.is_delete).map(|held| stored.places[held.row as usize]));
             decisions.decide(self.policy, &mut incoming, &mut standing);
         }
         plan.suspects = suspects::find(&groups, (&new_key, &new.places), (stored_key, &stored.places), after)?;

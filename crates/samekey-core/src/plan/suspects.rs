@@ -32,13 +32,15 @@ pub(super) fn find(groups: &Groups, new: Keys<'_>, stored: Keys<'_>, after: &Boo
         return Ok(Vec::new());
     }
     let new_hashes = hash_keys(new.0)?;
-    let stored_hashes = hash_keys(stored.0)?.into_iter().zip(0..).filter(|&(_, row)| after.is_null(row)).into_group_map();
+    let stored_hashes =
+        hash_keys(stored.0)?.into_iter().zip(0..).filter(|&(_, row)| after.is_null(row)).into_group_map();
     let mut suspects = Vec::new();
     for (rows, _) in unknown {
         let first = rows[0] as usize;
         for &held in stored_hashes.get(&new_hashes[first]).into_iter().flatten().take(LOOKALIKES) {
             if let Some(damage) = damage(new.0, first, stored.0, held)? {
-                let suspect = |&row: &u32| Suspect { new: new.1[row as usize], stored: stored.1[held], damage: damage.clone() };
+                let suspect =
+                    |&row: &u32| Suspect { new: new.1[row as usize], stored: stored.1[held], damage: damage.clone() };
                 suspects.extend(rows.iter().map(suspect));
             }
         }

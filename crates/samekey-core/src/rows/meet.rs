@@ -13,7 +13,9 @@ use arrow::datatypes::{DataType, FieldRef, UInt32Type, UInt64Type};
 use itertools::Itertools;
 use rayon::prelude::*;
 
-use super::{Held, PART_BYTES, PART_ROWS, Place, RowSet, Rows, Spool, Wanted, ascending, batch, field, join, join_runs, pick};
+use super::{
+    Held, PART_BYTES, PART_ROWS, Place, RowSet, Rows, Spool, Wanted, ascending, batch, field, join, join_runs, pick,
+};
 use crate::Result;
 use crate::key::sort_by_hash;
 
@@ -112,26 +114,35 @@ impl<'a> Meeting<'a> {
             sorted.par_iter().zip(found_homes).for_each(|(entries, found_homes)| {
                 for (at, sharing) in entries.chunk_by(|a, b| a.0 == b.0).enumerate() {
                     let (hash, place) = sharing[0];
-                    let is_forced = || self.always.get(place.part as usize).is_some_and(|rows| rows.contains(place.row));
+                    let is_forced =
+                        || self.always.get(place.part as usize).is_some_and(|rows| rows.contains(place.row));
                     let bucket = match found_homes.get(at) {
                         Some(&home) if home != ALONE => home,
-                        _ if sharing.len() > 1 || (any_always && is_forced()) => 1 + (hash as u32 % hash_buckets as u32) as u16,
+                        _ if sharing.len() > 1 || (any_always && is_forced()) => {
+                            1 + (hash as u32 % hash_buckets as u32) as u16
+                        }
                         _ => continue,
                     };
-                    sharing.iter().for_each(|(_, place)| bucket_of[place.part as usize][place.row as usize].store(bucket, Relaxed));
+                    sharing.iter().for_each(|(_, place)| {
+                        bucket_of[place.part as usize][place.row as usize].store(bucket, Relaxed)
+                    });
                 }
             });
         }
         drop(ranged);
 
         let gathered = live.into_par_iter().zip(bucket_of).enumerate();
-        let gathered: Vec<_> = gathered.map(|(part, (live, buckets))| self.gather(part, live, buckets)).collect::<Result<_>>()?;
-        let bucket = |candidates| Bucket { carry: self.carry, pieces: Vec::new(), stored: self.stored.rows, candidates };
+        let gathered: Vec<_> =
+            gathered.map(|(part, (live, buckets))| self.gather(part, live, buckets)).collect::<Result<_>>()?;
+        let bucket =
+            |candidates| Bucket { carry: self.carry, pieces: Vec::new(), stored: self.stored.rows, candidates };
         let mut buckets: Vec<Bucket<'a>> = candidates.into_iter().map(bucket).collect();
         let mut alone = Vec::new();
         for (part, (rows, pieces)) in gathered.into_iter().enumerate() {
             alone.push(rows);
-            pieces.into_iter().for_each(|(bucket, piece)| buckets[usize::from(bucket)].pieces.push((part as u32, piece)));
+            pieces
+                .into_iter()
+                .for_each(|(bucket, piece)| buckets[usize::from(bucket)].pieces.push((part as u32, piece)));
         }
         buckets.retain(|bucket| !bucket.pieces.is_empty());
         Ok(Met { alone, buckets })
@@ -158,7 +169,8 @@ impl<'a> Meeting<'a> {
         let mut starts = vec![0u32; ranges + 1];
         hashes.iter().for_each(|&hash| starts[range_of(hash) + 1] += 1);
         (1..=ranges).for_each(|range| starts[range] += starts[range - 1]);
-        let (mut next, mut ranged_hashes, mut ranged_rows) = (starts.clone(), vec![0; hashes.len()], vec![0; hashes.len()]);
+        let (mut next, mut ranged_hashes, mut ranged_rows) =
+            (starts.clone(), vec![0; hashes.len()], vec![0; hashes.len()]);
         rows.iter().fold(0, |at, row| {
             let slot = &mut next[range_of(hashes[at])];
             (ranged_hashes[*slot as usize], ranged_rows[*slot as usize]) = (hashes[at], row);
@@ -166,7 +178,8 @@ impl<'a> Meeting<'a> {
             at + 1
         });
         let fields = [field("hash", DataType::UInt64), field("row", DataType::UInt32)];
-        let columns: Vec<ArrayRef> = vec![Arc::new(UInt64Array::from(ranged_hashes)), Arc::new(UInt32Array::from(ranged_rows))];
+        let columns: Vec<ArrayRef> =
+            vec![Arc::new(UInt64Array::from(ranged_hashes)), Arc::new(UInt32Array::from(ranged_rows))];
         let lengths = starts.iter().step_by(ranges / waves).tuple_windows().map(|(start, end)| (end - start) as usize);
         let waves = self.spool.hold_pieces(batch(&fields, columns, hashes.len())?, &lengths.collect_vec())?;
         Ok(Ranged { starts, waves })
@@ -178,16 +191,19 @@ impl<'a> Meeting<'a> {
         if homes.is_empty() {
             return Ok((Vec::new(), vec![Vec::new(); sorted.len()]));
         }
-        let distinct: Vec<Vec<u64>> = sorted.par_iter().map(|entries| entries.iter().map(|entry| entry.0).dedup().collect()).collect();
+        let distinct: Vec<Vec<u64>> =
+            sorted.par_iter().map(|entries| entries.iter().map(|entry| entry.0).dedup().collect()).collect();
         let lengths = distinct.iter().map(Vec::len).collect_vec();
         let wanted = Wanted::new(distinct.concat());
         drop(distinct);
         let home_of: Vec<AtomicU16> = wanted.hashes().iter().map(|_| AtomicU16::new(ALONE)).collect();
         let found = homes.par_iter().enumerate().map(|(part, &home)| {
             // The first part to find a hash gives it a bucket, and any other part's rows follow it there.
-            let claim = |at: u32| home_of[at as usize].compare_exchange(ALONE, home, Relaxed, Relaxed).err().unwrap_or(home);
+            let claim =
+                |at: u32| home_of[at as usize].compare_exchange(ALONE, home, Relaxed, Relaxed).err().unwrap_or(home);
             let found = self.stored.rows.find(part, self.stored.key, &wanted)?;
-            let mut claimed = found.into_iter().map(|(row, at)| u64::from(claim(at)) << 32 | u64::from(row)).collect_vec();
+            let mut claimed =
+                found.into_iter().map(|(row, at)| u64::from(claim(at)) << 32 | u64::from(row)).collect_vec();
             claimed.sort_unstable();
             let by_bucket = claimed.chunk_by(|a, b| a >> 32 == b >> 32);
             Ok(by_bucket.map(|rows| ((rows[0] >> 32) as u16, ascending(rows.iter().map(|&row| row as u32)))).collect())
@@ -199,14 +215,20 @@ impl<'a> Meeting<'a> {
 
     /// A part's rows that are alone, and a piece for each bucket that has any of the others.
     #[allow(clippy::type_complexity)]
-    fn gather(&self, part: usize, live: RowSet, buckets: Vec<AtomicU16>) -> Result<(RowSet, Vec<(u16, Arc<dyn Held>)>)> {
+    fn gather(
+        &self,
+        part: usize,
+        live: RowSet,
+        buckets: Vec<AtomicU16>,
+    ) -> Result<(RowSet, Vec<(u16, Arc<dyn Held>)>)> {
         let buckets = buckets.into_iter().map(AtomicU16::into_inner).collect_vec();
         let rows = buckets.iter().positions(|&bucket| bucket != ALONE).map(|row| row as u32).collect_vec();
         if rows.is_empty() {
             return Ok((live, Vec::new()));
         }
         let met = ascending(rows.iter().copied());
-        let mut order = rows.iter().enumerate().map(|(at, &row)| u64::from(buckets[row as usize]) << 32 | at as u64).collect_vec();
+        let mut order =
+            rows.iter().enumerate().map(|(at, &row)| u64::from(buckets[row as usize]) << 32 | at as u64).collect_vec();
         order.sort_unstable();
         let (homes, lengths): (Vec<u16>, Vec<usize>) =
             order.chunk_by(|a, b| a >> 32 == b >> 32).map(|run| ((run[0] >> 32) as u16, run.len())).unzip();

@@ -1,6 +1,7 @@
 //! Rows wherever they are: in a batch, a table or scratch space, read a part and some columns at a time.
 
 mod meet;
+mod places;
 mod views;
 
 use std::any::Any;
@@ -12,6 +13,7 @@ use arrow::datatypes::{Field, FieldRef, Schema};
 pub use roaring::RoaringBitmap as RowSet;
 
 pub use meet::{Bucket, Candidates, Meeting, Met, Side};
+pub use places::Places;
 pub use views::{Chain, Spooled, Subset};
 
 use crate::key::hash_keys;
@@ -213,11 +215,21 @@ pub fn field(name: &str, data_type: arrow::datatypes::DataType) -> FieldRef {
 
 /// A batch of `columns` named as `fields` are. Whether a column may be null is judged elsewhere.
 pub fn batch(fields: &[FieldRef], columns: Vec<ArrayRef>, rows: usize) -> Result<RecordBatch> {
-    let schema = Schema::new(fields.iter().zip(&columns).map(|(named, column)| {
-        let is_right = named.is_nullable() && named.data_type() == column.data_type();
-        if is_right { named.clone() } else { field(named.name(), column.data_type().clone()) }
-    }).collect::<Vec<_>>());
-    Ok(RecordBatch::try_new_with_options(Arc::new(schema), columns, &RecordBatchOptions::new().with_row_count(Some(rows)))?)
+    let schema = Schema::new(
+        fields
+            .iter()
+            .zip(&columns)
+            .map(|(named, column)| {
+                let is_right = named.is_nullable() && named.data_type() == column.data_type();
+                if is_right { named.clone() } else { field(named.name(), column.data_type().clone()) }
+            })
+            .collect::<Vec<_>>(),
+    );
+    Ok(RecordBatch::try_new_with_options(
+        Arc::new(schema),
+        columns,
+        &RecordBatchOptions::new().with_row_count(Some(rows)),
+    )?)
 }
 
 /// Where each of `wanted` is among `held`, by name.
@@ -240,4 +252,10 @@ pub fn as_field(column: Option<&ArrayRef>, field: &Field, rows: usize) -> Result
         Some(column) => convert_exactly(column, field.data_type())?,
         None => new_null_array(field.data_type(), rows),
     })
+}
+
+/// Those of `rows` at the given ascending positions among them.
+pub fn at_positions(rows: &RowSet, positions: impl IntoIterator<Item = usize>) -> RowSet {
+    let (mut rows, mut next) = (rows.iter(), 0);
+    ascending(positions.into_iter().filter_map(|at| rows.nth(at - std::mem::replace(&mut next, at + 1))))
 }

@@ -4,10 +4,13 @@ use std::any::Any;
 use std::sync::Arc;
 
 use arrow::array::ArrayRef;
+use arrow::buffer::BooleanBuffer;
 use arrow::datatypes::{Field, FieldRef};
+use rayon::prelude::*;
 
-use super::{Held, Place, RowSet, Rows, Wanted, as_field, positions, select};
+use super::{Held, Place, Places, RowSet, Rows, Wanted, as_field, at_positions, positions, select};
 use crate::Result;
+use crate::values::has_value;
 
 /// Batches in scratch space, a part each.
 #[derive(Default, Clone)]
@@ -31,7 +34,11 @@ impl Rows for Spooled {
         let places = positions(held.schema().fields(), fields);
         let found = select(places.iter().flatten().map(|&at| held.column(at)).collect::<Result<_>>()?, rows)?;
         let mut found = found.iter();
-        fields.iter().zip(places).map(|(field, at)| as_field(at.and_then(|_| found.next()), field, rows.len() as usize)).collect()
+        fields
+            .iter()
+            .zip(places)
+            .map(|(field, at)| as_field(at.and_then(|_| found.next()), field, rows.len() as usize))
+            .collect()
     }
 }
 
@@ -49,11 +56,44 @@ impl<'a> Subset<'a> {
         Ok(Self { of, live: (0..of.parts()).map(|part| of.live(part)).collect::<Result<_>>()? })
     }
 
-    /// Leaves out some rows of each part.
+    /// Just these rows.
+    pub fn at(of: &'a dyn Rows, places: &Places) -> Self {
+        Self { of, live: places.by_part(of.parts()) }
+    }
+
+    /// Leaves out some rows.
     #[must_use]
-    pub fn without(mut self, gone: &[RowSet]) -> Self {
-        self.live.iter_mut().zip(gone).for_each(|(live, gone)| *live -= gone);
+    pub fn without(mut self, gone: &Places) -> Self {
+        self.live.iter_mut().enumerate().for_each(|(part, live)| *live -= gone.of_part(part));
         self
+    }
+
+    /// Keeps the rows that `test` picks, given their values of `fields`.
+    pub fn filter(
+        self,
+        fields: &[FieldRef],
+        test: impl Fn(&[ArrayRef]) -> Result<BooleanBuffer> + Sync,
+    ) -> Result<Self> {
+        let filter = |(part, live): (usize, RowSet)| {
+            if live.is_empty() || fields.is_empty() {
+                return Ok(live);
+            }
+            let picked = test(&self.of.read(part, fields, &live)?)?;
+            Ok(if picked.count_set_bits() == picked.len() { live } else { at_positions(&live, picked.set_indices()) })
+        };
+        Ok(Self { of: self.of, live: self.live.into_par_iter().enumerate().map(filter).collect::<Result<_>>()? })
+    }
+
+    /// Keeps the rows that have a value in each of `fields`.
+    pub fn filled(self, fields: &[FieldRef]) -> Result<Self> {
+        self.filter(fields, |columns| {
+            Ok(columns.iter().map(has_value).reduce(|a, b| &a & &b).unwrap_or(BooleanBuffer::new_set(0)))
+        })
+    }
+
+    /// How many rows it has.
+    pub fn count(&self) -> u64 {
+        self.live.iter().map(RowSet::len).sum()
     }
 }
 
@@ -103,7 +143,8 @@ pub struct Chain<'a> {
 impl<'a> Chain<'a> {
     /// Chains `links` in order.
     pub fn new(links: &[&'a dyn Rows]) -> Self {
-        let parts = links.iter().enumerate().flat_map(|(at, &link)| (0..link.parts()).map(move |part| (at, link, part)));
+        let parts =
+            links.iter().enumerate().flat_map(|(at, &link)| (0..link.parts()).map(move |part| (at, link, part)));
         Self { parts: parts.collect() }
     }
 

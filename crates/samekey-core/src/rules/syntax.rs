@@ -65,7 +65,11 @@ impl FromStr for Columns {
 
     fn from_str(given: &str) -> Result<Self, Error> {
         let names: Vec<String> = given.split(',').map(|name| name.trim().to_owned()).collect();
-        if names.iter().any(String::is_empty) { Err(syntax(given, "column names with commas between")) } else { Ok(Self(names)) }
+        if names.iter().any(String::is_empty) {
+            Err(syntax(given, "column names with commas between"))
+        } else {
+            Ok(Self(names))
+        }
     }
 }
 

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use arrow::array::{
     Array, ArrayRef, AsArray, BinaryArray, BooleanArray, PrimitiveArray, StringArray, make_array, new_null_array,
 };
+use arrow::buffer::BooleanBuffer;
 use arrow::compute::cast;
 use arrow::datatypes::*;
 use arrow::error::ArrowError;
@@ -71,10 +72,11 @@ pub fn convert(array: &ArrayRef, to: &DataType, mode: Mode) -> Result<Converted>
         }
         (Timestamp(unit, old_zone), Timestamp(_, zone)) if old_zone.is_some() == zone.is_some() => {
             let per_second = ticks_per_second(*unit);
-            let micros = cast(array, &Int64)?.as_primitive::<Int64Type>().unary_opt::<_, Int64Type>(|ticks| match unit {
-                TimeUnit::Nanosecond => (ticks % 1000 == 0).then_some(ticks / 1000),
-                _ => ticks.checked_mul(1_000_000 / per_second),
-            });
+            let micros =
+                cast(array, &Int64)?.as_primitive::<Int64Type>().unary_opt::<_, Int64Type>(|ticks| match unit {
+                    TimeUnit::Nanosecond => (ticks % 1000 == 0).then_some(ticks / 1000),
+                    _ => ticks.checked_mul(1_000_000 / per_second),
+                });
             make_array(micros.into_data().into_builder().data_type(to.clone()).build()?)
         }
         (Binary, Utf8) => cast(array, to)?,
@@ -125,7 +127,8 @@ fn parse(texts: &StringArray, to: &DataType, mode: Mode) -> Result<Converted> {
         })
     };
     let whole = |text: &str| number(text)?.at_scale(0);
-    let time = |text: &str, zoned: bool| Time::parse(text.as_bytes()).filter(|time| time.nanos == 0 && time.zoned == zoned);
+    let time =
+        |text: &str, zoned: bool| Time::parse(text.as_bytes()).filter(|time| time.nanos == 0 && time.zoned == zoned);
     let mut cells = Cells { texts, na_is_missing: mode == Mode::Value && to.is_numeric(), misfits: Vec::new() };
     let values: ArrayRef = match to {
         DataType::Int8 => cells.primitive::<Int8Type>(to, |text| whole(text)?.try_into().ok()),
@@ -183,9 +186,21 @@ impl Cells<'_> {
         })
     }
 
-    fn primitive<T: ArrowPrimitiveType>(&mut self, to: &DataType, parse: impl Fn(&str) -> Option<T::Native>) -> ArrayRef {
+    fn primitive<T: ArrowPrimitiveType>(
+        &mut self,
+        to: &DataType,
+        parse: impl Fn(&str) -> Option<T::Native>,
+    ) -> ArrayRef {
         Arc::new(self.each(parse).collect::<PrimitiveArray<T>>().with_data_type(to.clone()))
     }
+}
+
+/// Which labels are neither null nor blank.
+pub fn has_value(labels: &ArrayRef) -> BooleanBuffer {
+    let valid = labels.logical_nulls().map_or_else(|| BooleanBuffer::new_set(labels.len()), |nulls| nulls.into_inner());
+    let Some(texts) = labels.as_string_opt::<i32>() else { return valid };
+    let is_filled = |text: &str| text.as_bytes().first().is_some_and(u8::is_ascii_graphic) || !text.trim().is_empty();
+    &valid & &BooleanBuffer::collect_bool(texts.len(), |row| is_filled(texts.value(row)))
 }
 
 /// Labels as an untyped file means them: trimmed, in Unicode NFC, and null where blank.

@@ -10,7 +10,7 @@ mod text;
 mod time;
 mod types;
 
-pub use convert::{Converted, Mode, convert, convert_exactly, trim_labels};
+pub use convert::{Converted, Mode, convert, convert_exactly, has_value, trim_labels};
 pub use json::{JsonFields, JsonText};
 pub use number::Number;
 pub use pack::pack;

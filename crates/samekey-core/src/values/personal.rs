@@ -8,7 +8,7 @@ use crate::names::{has_word, words};
 use crate::report::printable;
 
 /// A kind of personal data.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Personal {
     /// An email address.
     Email,
@@ -89,7 +89,8 @@ fn is_email(value: &str) -> bool {
 
 fn passes_luhn(value: &str) -> bool {
     let digits = value.bytes().rev().filter(u8::is_ascii_digit).map(|digit| u32::from(digit - b'0'));
-    digits.enumerate().map(|(at, digit)| if at % 2 == 1 { digit * 2 % 10 + digit / 5 } else { digit }).sum::<u32>() % 10 == 0
+    digits.enumerate().map(|(at, digit)| if at % 2 == 1 { digit * 2 % 10 + digit / 5 } else { digit }).sum::<u32>() % 10
+        == 0
 }
 
 /// The rows of a column that hold personal data, and its kind.
@@ -99,14 +100,17 @@ pub fn find(column: &str, values: &StringArray) -> Option<(Personal, Vec<u32>)> 
     const SAMPLE: usize = 64;
     let named = named(column);
     let rows_of = |wanted: Personal| {
-        let holds = |row: &u32| values.is_valid(*row as usize) && kind(values.value(*row as usize), named) == Some(wanted);
+        let holds =
+            |row: &u32| values.is_valid(*row as usize) && kind(values.value(*row as usize), named) == Some(wanted);
         Some((wanted, (0..values.len() as u32).filter(holds).collect::<Vec<_>>())).filter(|(_, rows)| !rows.is_empty())
     };
     let emails = memchr::memchr(b'@', values.value_data()).and_then(|_| rows_of(Personal::Email));
     emails.or_else(|| {
-        let spread = (0..values.len()).step_by(values.len().div_ceil(SAMPLE).max(1)).filter(|&row| values.is_valid(row));
+        let spread =
+            (0..values.len()).step_by(values.len().div_ceil(SAMPLE).max(1)).filter(|&row| values.is_valid(row));
         let sample: Vec<_> = spread.map(|row| kind(values.value(row), named)).collect();
-        let is_common = |wanted: &Personal| sample.iter().filter(|&&kind| kind == Some(*wanted)).count() * 2 >= sample.len().max(1);
+        let is_common =
+            |wanted: &Personal| sample.iter().filter(|&&kind| kind == Some(*wanted)).count() * 2 >= sample.len().max(1);
         [Personal::Phone, Personal::Card, Personal::NationalId].into_iter().find(is_common).and_then(rows_of)
     })
 }
@@ -114,7 +118,8 @@ pub fn find(column: &str, values: &StringArray) -> Option<(Personal, Vec<u32>)> 
 /// A value as a message may show it: masked if it, or any word of it, is personal.
 pub fn shown(column: &str, value: &str) -> String {
     let named = named(column);
-    let is_bare_card = |word: &str| (15..=16).contains(&word.len()) && word.bytes().all(|b| b.is_ascii_digit()) && passes_luhn(word);
+    let is_bare_card =
+        |word: &str| (15..=16).contains(&word.len()) && word.bytes().all(|b| b.is_ascii_digit()) && passes_luhn(word);
     let mut words = value.split(|letter: char| letter.is_whitespace() || "_|,;:<>\"'".contains(letter));
     if kind(value, named).is_some() || words.any(|word| kind(word, named).is_some() || is_bare_card(word)) {
         masked(value)

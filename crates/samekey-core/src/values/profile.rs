@@ -72,16 +72,22 @@ impl Profile {
             Int8 | Int16 | Int32 | Int64 => {
                 let wide = cast(array, &Int64)?;
                 let wide = wide.as_primitive::<Int64Type>();
-                [min(wide), max(wide)].into_iter().flatten().for_each(|end| profile.add_cell(itoa::Buffer::new().format(end)));
+                [min(wide), max(wide)]
+                    .into_iter()
+                    .flatten()
+                    .for_each(|end| profile.add_cell(itoa::Buffer::new().format(end)));
             }
-            Decimal32(_, scale @ 1..) | Decimal64(_, scale @ 1..) => profile.add_decimals(array, scale.unsigned_abs())?,
+            Decimal32(_, scale @ 1..) | Decimal64(_, scale @ 1..) => {
+                profile.add_decimals(array, scale.unsigned_abs())?
+            }
             _ => to_text(array, None)?.iter().flatten().for_each(|cell| profile.add_cell(cell)),
         }
         Ok(profile)
     }
 
     fn add_decimals(&mut self, array: &ArrayRef, scale: u8) -> Result<()> {
-        let digits_type = if array.data_type().primitive_width() == Some(4) { DataType::Int32 } else { DataType::Int64 };
+        let digits_type =
+            if array.data_type().primitive_width() == Some(4) { DataType::Int32 } else { DataType::Int64 };
         let digits = arrow::array::make_array(array.to_data().into_builder().data_type(digits_type).build()?);
         let digits = cast(&digits, &DataType::Int64)?;
         let digits = digits.as_primitive::<Int64Type>();
@@ -92,7 +98,8 @@ impl Profile {
         self.precision = largest.checked_ilog10().map_or(0, |log| log + 1);
         self.whole_digits = self.precision.saturating_sub(scale);
         self.bits = 65 - (largest / 10u64.pow(scale)).leading_zeros();
-        self.scale = (1..=scale).find(|&zeros| ends_in_zero(false, 10i64.pow(zeros))).map_or(0, |zeros| scale + 1 - zeros);
+        self.scale =
+            (1..=scale).find(|&zeros| ends_in_zero(false, 10i64.pow(zeros))).map_or(0, |zeros| scale + 1 - zeros);
         self.padded_scale = if ends_in_zero(true, 10) { scale } else { 0 };
         Ok(())
     }
@@ -263,7 +270,9 @@ impl Profile {
 
     fn has_storable_fields(&self) -> bool {
         use itertools::Itertools;
-        !self.fields.is_empty() && self.fields.keys().map(|name| names::fold(name)).all_unique() && !self.fields.contains_key("")
+        !self.fields.is_empty()
+            && self.fields.keys().map(|name| names::fold(name)).all_unique()
+            && !self.fields.contains_key("")
     }
 
     /// Whether the numbers among the values are sure to fit a numeric type.

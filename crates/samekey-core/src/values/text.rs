@@ -188,7 +188,12 @@ pub(super) fn span(offsets: &OffsetBuffer<i32>, row: usize) -> std::ops::Range<u
     offsets[row] as usize..offsets[row + 1] as usize
 }
 
-fn write_joined(out: &mut Vec<u8>, brackets: [u8; 2], items: std::ops::Range<usize>, write: impl Fn(usize, &mut Vec<u8>)) {
+fn write_joined(
+    out: &mut Vec<u8>,
+    brackets: [u8; 2],
+    items: std::ops::Range<usize>,
+    write: impl Fn(usize, &mut Vec<u8>),
+) {
     out.push(brackets[0]);
     for item in items.clone() {
         if item > items.start {

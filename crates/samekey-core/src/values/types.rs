@@ -44,9 +44,9 @@ pub fn storable(data_type: &DataType) -> DataType {
         List(item) | LargeList(item) | ListView(item) | LargeListView(item) | FixedSizeList(item, _) => {
             list_of(storable_inside(item.data_type()))
         }
-        Struct(fields) if !fields.is_empty() => {
-            Struct(fields.iter().map(|field| Field::new(field.name(), storable_inside(field.data_type()), true)).collect())
-        }
+        Struct(fields) if !fields.is_empty() => Struct(
+            fields.iter().map(|field| Field::new(field.name(), storable_inside(field.data_type()), true)).collect(),
+        ),
         Map(entries, _) => match entries.data_type() {
             Struct(pair) if pair.len() == 2 => {
                 let key = Field::new("key", storable_inside(pair[0].data_type()), false);
@@ -104,9 +104,11 @@ pub fn parse_type(given: &str) -> Result<Option<DataType>> {
         ((1..=MAX_DIGITS as u8).contains(&digits) && scale <= digits).then(|| DataType::Decimal128(digits, scale as i8))
     };
     let size = name.strip_prefix("decimal").or_else(|| name.strip_prefix("numeric"));
-    size.and_then(|size| if size.is_empty() { Some(None) } else { sized(size).map(Some) }).ok_or_else(|| Error::Syntax {
-        given: given.to_owned(),
-        expected: "text, int, decimal, decimal(18,2), double, boolean, date, timestamp, timestamp_ntz or binary",
+    size.and_then(|size| if size.is_empty() { Some(None) } else { sized(size).map(Some) }).ok_or_else(|| {
+        Error::Syntax {
+            given: given.to_owned(),
+            expected: "text, int, decimal, decimal(18,2), double, boolean, date, timestamp, timestamp_ntz or binary",
+        }
     })
 }
 

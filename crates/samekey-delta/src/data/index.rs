@@ -52,7 +52,10 @@ impl Index {
         }
         let key = key.iter().map(|part| (names::fold(part.name()), type_name(part.data_type()))).collect_vec();
         let signature = xxh3_64(serde_json::json!([FORMAT, hash_scheme(), key]).to_string().as_bytes());
-        Some(Self { path: root.join(INDEXES).join(format!("{}-{first}-{signature:016x}", stem(file))), rows: rows as usize })
+        Some(Self {
+            path: root.join(INDEXES).join(format!("{}-{first}-{signature:016x}", stem(file))),
+            rows: rows as usize,
+        })
     }
 
     pub fn path(&self) -> &Path {
@@ -62,7 +65,8 @@ impl Index {
     /// Saves the index of rows with these hashes, if it can.
     pub fn write(&self, hashes: &[u64]) {
         let entries = sorted_entries(hashes);
-        let directory = entries.chunks(BLOCK).flat_map(|block| [block[0], xxh3_64(block.to_byte_slice())]).collect_vec();
+        let directory =
+            entries.chunks(BLOCK).flat_map(|block| [block[0], xxh3_64(block.to_byte_slice())]).collect_vec();
         let head = [&[xxh3_64(directory.to_byte_slice())], directory.as_slice()].concat();
         // A reader that meets half a file sees a wrong checksum, so it needs neither a rename nor a sync.
         let written = self.path.parent().map_or(Ok(()), std::fs::create_dir_all).and_then(|()| {
@@ -91,9 +95,11 @@ impl Index {
             return None;
         }
         let wanted_in = |block: usize| {
-            wanted.between(directory[2 * block] & !ROW, directory.get(2 * block + 2).map_or(u64::MAX, |next| next | ROW))
+            wanted
+                .between(directory[2 * block] & !ROW, directory.get(2 * block + 2).map_or(u64::MAX, |next| next | ROW))
         };
-        let needed = (0..blocks).map(|block| (block, wanted_in(block))).filter(|(_, among)| !among.is_empty()).collect_vec();
+        let needed =
+            (0..blocks).map(|block| (block, wanted_in(block))).filter(|(_, among)| !among.is_empty()).collect_vec();
         let mut bytes = MutableBuffer::from_len_zeroed(8 * BLOCK * BLOCKS_AT_ONCE.min(needed.len()));
         let mut found = Vec::new();
         for run in needed.chunk_by(|a, b| a.0 + 1 == b.0).flat_map(|run| run.chunks(BLOCKS_AT_ONCE)) {

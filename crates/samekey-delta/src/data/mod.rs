@@ -85,7 +85,11 @@ impl Files {
     pub fn new(root: &Path, adds: Vec<Add>, partition_fields: Vec<FieldRef>, log: Option<Arc<Log>>) -> Result<Self> {
         let file = |add: Add| {
             let path = resolve(root, &add.path)?;
-            let rows = add.stats.as_deref().and_then(row_count).map_or_else(|| ParquetFile::open(&path).map(|file| file.rows()), Ok)?;
+            let rows = add
+                .stats
+                .as_deref()
+                .and_then(row_count)
+                .map_or_else(|| ParquetFile::open(&path).map(|file| file.rows()), Ok)?;
             if rows > u64::from(u32::MAX) {
                 return Err(Error::damaged(&path, "the table says that it has over 4 billion rows"));
             }
@@ -111,7 +115,9 @@ impl Files {
     /// The rows of a part that its file's deletion vector hides.
     pub fn dead(&self, part: usize) -> Result<RowSet> {
         let (file, _) = self.locate(part);
-        let Some((vector, log)) = file.add.deletion_vector.as_ref().zip(self.log.as_ref()) else { return Ok(RowSet::new()) };
+        let Some((vector, log)) = file.add.deletion_vector.as_ref().zip(self.log.as_ref()) else {
+            return Ok(RowSet::new());
+        };
         let dead = match file.dead.get() {
             Some(dead) => dead,
             None => {

@@ -21,7 +21,8 @@ pub(super) fn repeated(file: &DataFile, field: &FieldRef, rows: usize) -> Result
     // A time with no zone is in UTC here, even in a column of instants.
     let read_as = if matches!(field.data_type(), DataType::Timestamp(..)) { &naive() } else { field.data_type() };
     let value = cast_with_options(&text, read_as, &CastOptions { safe: false, ..CastOptions::default() });
-    let value = value.map_err(|_| Error::damaged(&file.path, format!("its partition value is not a {}", field.name())))?;
+    let value =
+        value.map_err(|_| Error::damaged(&file.path, format!("its partition value is not a {}", field.name())))?;
     let value = make_array(value.into_data().into_builder().data_type(field.data_type().clone()).build()?);
     Ok(take(&value, &UInt32Array::from(vec![0; rows]), None)?)
 }
@@ -41,8 +42,11 @@ pub(crate) fn values(fields: &[FieldRef], columns: &[ArrayRef], row: usize) -> R
 /// A partition's folder, ending in `/`. The name is only for people: readers take the values from the log.
 pub(crate) fn folder(columns: &[String], values: &PartitionValues) -> String {
     let shortened = |text: &str, most: usize| {
-        let pieces = text.split_inclusive(|_| true).map(|letter| utf8_percent_encode(letter, UNSAFE_IN_NAMES).to_string());
-        pieces.scan(0, |length, piece| (*length + piece.len() <= most).then(|| (*length += piece.len(), piece).1)).join("")
+        let pieces =
+            text.split_inclusive(|_| true).map(|letter| utf8_percent_encode(letter, UNSAFE_IN_NAMES).to_string());
+        pieces
+            .scan(0, |length, piece| (*length + piece.len() <= most).then(|| (*length += piece.len(), piece).1))
+            .join("")
     };
     let level = |column: &String| {
         let value = values.get(column).and_then(Option::as_deref).unwrap_or("__HIVE_DEFAULT_PARTITION__");

@@ -36,7 +36,11 @@ pub(super) fn read(log: &Log, vector: &Vector, file: &DataFile) -> Result<Vec<Ro
     let of_part = |part: usize| {
         let mut rows = dead.iter();
         rows.advance_to((part * MAX_PART_ROWS) as u64);
-        ascending(rows.map(|row| row as usize - part * MAX_PART_ROWS).take_while(|&row| row < MAX_PART_ROWS).map(|row| row as u32))
+        ascending(
+            rows.map(|row| row as usize - part * MAX_PART_ROWS)
+                .take_while(|&row| row < MAX_PART_ROWS)
+                .map(|row| row as u32),
+        )
     };
     Ok((0..file.parts.len()).map(of_part).collect())
 }

@@ -20,7 +20,10 @@ pub(crate) enum Action {
     Protocol(Value),
     MetaData(Value),
     /// Without `lastUpdated`, by which it could expire.
-    Txn { app_id: &'static str, version: i64 },
+    Txn {
+        app_id: &'static str,
+        version: i64,
+    },
     Remove(Remove),
     Add(Add),
 }

@@ -46,7 +46,9 @@ impl Log {
     pub fn check_readable(&self) -> Result<()> {
         let table = self.snapshot.table_configuration();
         if table.column_mapping_mode() != ColumnMappingMode::None {
-            return Err(self.unsupported("uses column mapping, which samekey cannot read; copy it to Parquet first".into()));
+            return Err(
+                self.unsupported("uses column mapping, which samekey cannot read; copy it to Parquet first".into())
+            );
         }
         table.ensure_operation_supported(Operation::Scan).map_err(failed(&self.root))
     }
@@ -70,7 +72,9 @@ impl Log {
         // The variant feature binds only a table that has such a column.
         let is_honoured = |name: &str| HONOURED.contains(&name) || name.starts_with("variantType");
         match obstacle.or_else(|| listed.find(|name| !is_honoured(name)).map(|name| format!("the feature {name}"))) {
-            Some(what) => Err(self.unsupported(format!("has {what}, which samekey cannot keep up; load into a new table"))),
+            Some(what) => {
+                Err(self.unsupported(format!("has {what}, which samekey cannot keep up; load into a new table")))
+            }
             None => Ok(()),
         }
     }
@@ -96,7 +100,8 @@ impl Definition<'_> {
     /// The protocol and metadata actions that turn `log`'s table into this one.
     pub fn actions(&self, log: Option<&Log>) -> Result<Vec<Action>> {
         let table = log.map(|log| log.snapshot.table_configuration());
-        let (old_protocol, old_metadata) = table.map(|table| (json!(table.protocol()), json!(table.metadata()))).unzip();
+        let (old_protocol, old_metadata) =
+            table.map(|table| (json!(table.protocol()), json!(table.metadata()))).unzip();
         let protocol = self.protocol(old_protocol.clone());
         let mut metadata = old_metadata.clone().unwrap_or_else(|| {
             json!({
@@ -125,13 +130,16 @@ impl Definition<'_> {
         let has_naive_times = self.fields.iter().any(|field| holds_type(field.data_type(), &naive()));
         let needed = [has_naive_times.then_some(NAIVE_TIMES), self.deletion_vectors.then_some(VECTORS)];
         let (reader, mut writer) = (features(&old, "readerFeatures"), features(&old, "writerFeatures"));
-        let missing = needed.into_iter().flatten().map(str::to_owned).filter(|name| !reader.contains(name)).collect_vec();
+        let missing =
+            needed.into_iter().flatten().map(str::to_owned).filter(|name| !reader.contains(name)).collect_vec();
         if missing.is_empty() {
             return old;
         }
         // The features that an older writer version implies are the first of those that we honour.
         let implied = [0, 0, 2, 3, 5, 6, 7].get(old["minWriterVersion"].as_u64().unwrap_or(0) as usize).copied();
-        writer.extend(HONOURED[..implied.unwrap_or(0)].iter().filter(|name| **name != "columnMapping").map(|&name| name.into()));
+        writer.extend(
+            HONOURED[..implied.unwrap_or(0)].iter().filter(|name| **name != "columnMapping").map(|&name| name.into()),
+        );
         json!({
             "minReaderVersion": 3,
             "minWriterVersion": 7,
@@ -144,7 +152,8 @@ impl Definition<'_> {
     fn schema(&self, metadata: &Value, declared: &Fields) -> Result<Option<String>> {
         let old: Value = metadata["schemaString"].as_str().and_then(|text| text.parse().ok()).unwrap_or_default();
         let mut columns = old["fields"].as_array().cloned().unwrap_or_default();
-        let spelled = |data_type: &DataType| delta_kernel::schema::DataType::try_from_arrow(data_type).map(|found| json!(found));
+        let spelled =
+            |data_type: &DataType| delta_kernel::schema::DataType::try_from_arrow(data_type).map(|found| json!(found));
         let mut differs = false;
         for (at, field) in self.fields.iter().enumerate() {
             match declared.get(at).zip(columns.get_mut(at)) {

@@ -27,7 +27,8 @@ pub(crate) fn statistics(fields: &[FieldRef], footer: &ParquetMetaData) -> Strin
             highs.insert(field.name().clone(), high);
         }
     }
-    json!({"numRecords": footer.file_metadata().num_rows(), "minValues": lows, "maxValues": highs, "nullCount": nulls}).to_string()
+    json!({"numRecords": footer.file_metadata().num_rows(), "minValues": lows, "maxValues": highs, "nullCount": nulls})
+        .to_string()
 }
 
 fn column(field: &FieldRef, footer: &ParquetMetaData) -> Option<(u64, Option<(Value, Value)>)> {
@@ -35,13 +36,18 @@ fn column(field: &FieldRef, footer: &ParquetMetaData) -> Option<(u64, Option<(Va
     let leaves = footer.file_metadata().schema_descr();
     let leaf = leaves.columns().iter().position(|leaf| leaf.path().parts() == [field.name().as_str()])?;
     let converter = StatisticsConverter::from_column_index(leaf, schema.field(0), leaves).ok()?;
-    let nulls: Vec<u64> = groups.iter().map(|group| group.column(leaf).statistics()?.null_count_opt()).collect::<Option<_>>()?;
+    let nulls: Vec<u64> =
+        groups.iter().map(|group| group.column(leaf).statistics()?.null_count_opt()).collect::<Option<_>>()?;
     let extreme = |bounds: ArrayRef, descending: bool| {
         let is_known = |at: usize| bounds.is_valid(at) || nulls[at] == groups[at].num_rows().unsigned_abs();
         let sorted = sort_limit(&bounds, Some(SortOptions { descending, nulls_first: false }), Some(1)).ok()?;
-        ((0..groups.len()).all(is_known) && sorted.null_count() < sorted.len()).then(|| bound(field, &sorted, descending))?
+        ((0..groups.len()).all(is_known) && sorted.null_count() < sorted.len())
+            .then(|| bound(field, &sorted, descending))?
     };
-    let bounds = || extreme(converter.row_group_mins(groups).ok()?, false).zip(extreme(converter.row_group_maxes(groups).ok()?, true));
+    let bounds = || {
+        extreme(converter.row_group_mins(groups).ok()?, false)
+            .zip(extreme(converter.row_group_maxes(groups).ok()?, true))
+    };
     Some((nulls.iter().sum(), bounds()))
 }
 
@@ -77,7 +83,9 @@ pub(crate) fn row_count(statistics: &str) -> Option<u64> {
 
 /// The statistics of a file of `rows` rows, once a deletion vector hides some.
 pub(crate) fn loosened(statistics: Option<&str>, rows: u64) -> String {
-    let old: BTreeMap<&str, &RawValue> = statistics.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
-    let kept = ["minValues", "maxValues", "nullCount"].map(|name| old.get(name).map(|value| format!(",\"{name}\":{value}")));
+    let old: BTreeMap<&str, &RawValue> =
+        statistics.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
+    let kept =
+        ["minValues", "maxValues", "nullCount"].map(|name| old.get(name).map(|value| format!(",\"{name}\":{value}")));
     format!("{{\"numRecords\":{rows}{},\"tightBounds\":false}}", kept.into_iter().flatten().collect::<String>())
 }

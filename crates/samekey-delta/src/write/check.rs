@@ -16,8 +16,10 @@ use crate::table::partition_fields;
 
 pub(crate) fn check(table: &DeltaTable, changes: &Changes<'_>) -> Result<()> {
     let unsupported = |reason: String| Err(Error::UnsupportedTable { table: table.root.display().to_string(), reason });
-    let by = partition_fields(changes.fields, if table.log.is_some() { table.partition_by() } else { changes.partition_by });
-    if let Some(field) = by.iter().find(|field| field.data_type().is_nested() || *field.data_type() == DataType::Binary) {
+    let by =
+        partition_fields(changes.fields, if table.log.is_some() { table.partition_by() } else { changes.partition_by });
+    if let Some(field) = by.iter().find(|field| field.data_type().is_nested() || *field.data_type() == DataType::Binary)
+    {
         let problem = format!("cannot use `{}`, which is a {}", field.name(), type_name(field.data_type()));
         return Err(Error::usage("--partition-by", problem));
     }
@@ -26,18 +28,22 @@ pub(crate) fn check(table: &DeltaTable, changes: &Changes<'_>) -> Result<()> {
     }
     let Some(log) = &table.log else { return Ok(()) };
     if changes.deletion_vectors && !log.supports_vectors() && !table.is_ours() {
-        let reason = "was made by another tool, so its protocol stays as it is; turn deletion vectors on with that tool";
+        let reason =
+            "was made by another tool, so its protocol stays as it is; turn deletion vectors on with that tool";
         return unsupported(reason.to_owned());
     }
     let is_retyped = table.fields.iter().zip(changes.fields).any(|(old, new)| old.data_type() != new.data_type());
     let rewrites = is_retyped || !changes.patches.is_empty() || changes.removed.iter().any(|rows| !rows.is_empty());
     if rewrites && log.properties().append_only == Some(true) {
-        return unsupported("is append-only, and this load would change stored rows; unset delta.appendOnly".to_owned());
+        return unsupported(
+            "is append-only, and this load would change stored rows; unset delta.appendOnly".to_owned(),
+        );
     }
 
     let declared = log.declared_fields()?;
     let strict = declared.iter().zip(changes.fields).filter(|(declared, new)| {
-        !declared.is_nullable() || (declared.data_type() != new.data_type() && storable(declared.data_type()) == *new.data_type())
+        !declared.is_nullable()
+            || (declared.data_type() != new.data_type() && storable(declared.data_type()) == *new.data_type())
     });
     for (declared, field) in strict {
         let is_broken = |piece: &Slice<'_>| {
@@ -48,7 +54,10 @@ pub(crate) fn check(table: &DeltaTable, changes: &Changes<'_>) -> Result<()> {
         let slices = [Slice::all(changes.inserts)?, Slice::all(changes.patched as &dyn Rows)?].concat();
         let pieces = slices.iter().flat_map(|slice| slice.pieces(PART_BYTES)).collect_vec();
         if pieces.par_iter().map(is_broken).collect::<Result<Vec<_>>>()?.contains(&true) {
-            return unsupported(format!("allows no null in `{}`, and this load has one; give each row a value", field.name()));
+            return unsupported(format!(
+                "allows no null in `{}`, and this load has one; give each row a value",
+                field.name()
+            ));
         }
     }
     Ok(())

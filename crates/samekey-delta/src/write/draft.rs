@@ -40,7 +40,11 @@ fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 /// Runs `write`, and commits the actions that it returns as `version`. False if another writer has that version.
-pub(crate) fn publish(root: &Path, version: u64, write: impl FnOnce(&Draft<'_>) -> Result<Vec<Action>>) -> Result<bool> {
+pub(crate) fn publish(
+    root: &Path,
+    version: u64,
+    write: impl FnOnce(&Draft<'_>) -> Result<Vec<Action>>,
+) -> Result<bool> {
     let made = Mutex::new(Made::default());
     let staged = format!("{LOG}/.samekey-{}.tmp", uuid::Uuid::new_v4());
     let (to_sync, awaiting) = sync_channel::<(File, PathBuf)>(MOST_AWAITING_SYNC);
@@ -62,7 +66,9 @@ pub(crate) fn publish(root: &Path, version: u64, write: impl FnOnce(&Draft<'_>) 
             draft.sync(File::open(&folder).map_err(Error::io("sync", &folder))?, folder);
         }
         drop(draft);
-        syncers.into_iter().try_for_each(|syncer| syncer.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))?;
+        syncers
+            .into_iter()
+            .try_for_each(|syncer| syncer.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))?;
         Ok::<_, Error>(locks)
     })?;
 
@@ -70,7 +76,8 @@ pub(crate) fn publish(root: &Path, version: u64, write: impl FnOnce(&Draft<'_>) 
     let (staged, target) = (root.join(staged), commit_path(root, version));
     let linked = std::fs::hard_link(&staged, &target);
     // A network file system may report failure for a link that it made.
-    let is_ours = linked.is_ok() || std::fs::read(&target).is_ok_and(|found| std::fs::read(&staged).is_ok_and(|ours| ours == found));
+    let is_ours = linked.is_ok()
+        || std::fs::read(&target).is_ok_and(|found| std::fs::read(&staged).is_ok_and(|ours| ours == found));
     match linked {
         _ if is_ours => locked(&made).files = vec![staged],
         Err(error) if error.kind() != ErrorKind::AlreadyExists => return Err(Error::io("write", &target)(error)),
@@ -87,8 +94,11 @@ impl Draft<'_> {
 
     fn make_folder(&self, folder: &Path) -> Result<()> {
         // Another writer may have made these and not yet synced them, so all inside the table are synced.
-        let new = folder.ancestors().take_while(|above| *above != self.root && above.starts_with(self.root) || !above.is_dir());
-        let parents = new.filter_map(Path::parent).map(|parent| if parent == Path::new("") { Path::new(".") } else { parent });
+        let new = folder
+            .ancestors()
+            .take_while(|above| *above != self.root && above.starts_with(self.root) || !above.is_dir());
+        let parents =
+            new.filter_map(Path::parent).map(|parent| if parent == Path::new("") { Path::new(".") } else { parent });
         let parents: Vec<PathBuf> = parents.map(PathBuf::from).collect();
         if !folder.is_dir() {
             std::fs::create_dir_all(folder).map_err(Error::io("create", folder))?;

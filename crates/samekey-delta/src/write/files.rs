@@ -26,7 +26,12 @@ pub(crate) struct NewFile<'a> {
 
 impl<'a> NewFile<'a> {
     /// Files of the right size for `slices`.
-    pub fn cut(slices: Vec<Slice<'a>>, file_rows: u64, partition: &PartitionValues, follows: Option<&'a DataFile>) -> Vec<Self> {
+    pub fn cut(
+        slices: Vec<Slice<'a>>,
+        file_rows: u64,
+        partition: &PartitionValues,
+        follows: Option<&'a DataFile>,
+    ) -> Vec<Self> {
         let file = |slices| Self { slices, partition: partition.clone(), follows, same_keys: None, data_change: true };
         layout::files(slices, file_rows).into_iter().map(file).collect()
     }

@@ -28,7 +28,8 @@ pub(crate) fn files<'a>(slices: Vec<Slice<'a>>, file_rows: u64) -> Vec<Vec<Slice
     let mut files: Vec<Vec<Slice<'a>>> = Vec::new();
     let (mut rows, mut bytes) = (0, 0);
     for slice in slices.into_iter().filter(|slice| !slice.rows.is_empty()) {
-        let pieces = if slice.bytes() > MOST_BYTES_IN_MEMORY { slice.pieces(PART_BYTES).collect() } else { vec![slice] };
+        let pieces =
+            if slice.bytes() > MOST_BYTES_IN_MEMORY { slice.pieces(PART_BYTES).collect() } else { vec![slice] };
         for piece in pieces {
             (rows, bytes) = (rows + piece.rows.len(), bytes + piece.bytes());
             match files.last_mut().filter(|_| rows <= most_rows && bytes <= MOST_BYTES_IN_MEMORY) {

@@ -65,7 +65,8 @@ pub(crate) fn commit(table: &DeltaTable, changes: &Changes<'_>) -> Result<Commit
     }
 
     let landed = publish(&table.root, version, |draft| {
-        let definition = Definition { fields: changes.fields, partition_by, deletion_vectors: changes.deletion_vectors };
+        let definition =
+            Definition { fields: changes.fields, partition_by, deletion_vectors: changes.deletion_vectors };
         let mut actions = vec![commit_info("MERGE", json!({"key": changes.state.rules.full_key().join(",")}))];
         actions.extend(definition.actions(table.log.as_deref())?);
         actions.append(&mut edit.actions);
@@ -96,7 +97,9 @@ pub(crate) fn commit(table: &DeltaTable, changes: &Changes<'_>) -> Result<Commit
     if table.memory.is_none() {
         index_adopted(table, changes, edit.untouched.values().flatten().copied().collect());
     }
-    if let Some(Err(error)) = table.log.as_ref().filter(|log| log.is_checkpoint_due(version)).map(|log| log.checkpoint()) {
+    if let Some(Err(error)) =
+        table.log.as_ref().filter(|log| log.is_checkpoint_due(version)).map(|log| log.checkpoint())
+    {
         notes.push(format!("the load is complete, but its checkpoint was not written: {error}"));
     }
     Ok(Commit::Done(notes))
@@ -121,21 +124,28 @@ impl<'a> Edit<'a> {
         let uses_vectors = changes.deletion_vectors || table.has_deletion_vectors();
         let (actions, new_files, hidden, moved, untouched) = Default::default();
         let mut edit = Self { file_rows, uses_vectors, actions, new_files, hidden, moved, untouched };
-        let retyped = table.fields.iter().zip(changes.fields).positions(|(old, new)| old.data_type() != new.data_type()).collect_vec();
+        let retyped = table
+            .fields
+            .iter()
+            .zip(changes.fields)
+            .positions(|(old, new)| old.data_type() != new.data_type())
+            .collect_vec();
         let by = positions(changes.fields, &partition_fields(changes.fields, table.partition_by()));
         let by = by.into_iter().flatten().collect_vec();
         let removed = |part: usize| changes.removed.get(part).cloned().unwrap_or_default();
 
         for file in &table.rows.files {
             let patches = || file.parts.clone().flat_map(|part| patched.patches(part));
-            let changed = file.parts.clone().map(|part| removed(part).len()).chain(patches().map(|(_, patch)| patch.rows.len()));
+            let changed =
+                file.parts.clone().map(|part| removed(part).len()).chain(patches().map(|(_, patch)| patch.rows.len()));
             let changed: u64 = changed.sum();
             if changed == 0 && retyped.is_empty() {
                 edit.untouched.entry(&file.add.partition_values).or_default().push(file);
                 continue;
             }
             edit.actions.push(file.add.removal(true));
-            let hides = uses_vectors && retyped.is_empty() && !layout::is_worth_rewriting(file, file.dead_rows() + changed);
+            let hides =
+                uses_vectors && retyped.is_empty() && !layout::is_worth_rewriting(file, file.dead_rows() + changed);
             let dead = file.parts.clone().map(|part| Ok(table.rows.dead(part)? | removed(part)));
             let mut dead = dead.collect::<Result<Vec<_>>>()?;
             for (number, patch) in patches().filter(|(_, patch)| hides || by.iter().any(|&at| patch.changed[at])) {
@@ -146,7 +156,11 @@ impl<'a> Edit<'a> {
                 edit.hidden.push((file, dead));
                 continue;
             }
-            let kept = file.parts.clone().zip(&dead).map(|(part, dead)| Slice { of: patched, part, rows: all(patched.size(part)) - dead });
+            let kept = file.parts.clone().zip(&dead).map(|(part, dead)| Slice {
+                of: patched,
+                part,
+                rows: all(patched.size(part)) - dead,
+            });
             if by.iter().any(|at| retyped.contains(at)) {
                 edit.moved.extend(kept.filter(|slice| !slice.rows.is_empty()));
                 continue;
@@ -182,7 +196,13 @@ fn remember_deletes(table: &DeltaTable, changes: &Changes<'_>, draft: &Draft<'_>
     let folded = layout::to_fold(old.files.iter().filter(|_| !new_files.is_empty()).collect());
     new_files.extend(NewFile::folding(old, &folded, file_rows)?);
     let folder = &format!("{DELETES}/");
-    let writer = Writer { folder, fields: changes.delete_fields, partition_by: &[], key: changes.key, version: table.next_version() };
+    let writer = Writer {
+        folder,
+        fields: changes.delete_fields,
+        partition_by: &[],
+        key: changes.key,
+        version: table.next_version(),
+    };
     let kept = old.files.iter().filter(|file| !folded.iter().any(|gone| gone.parts == file.parts));
     Ok(kept.map(|file| file.add.clone()).chain(writer.write(&new_files, draft)?).collect())
 }

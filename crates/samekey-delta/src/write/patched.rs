@@ -60,7 +60,11 @@ impl Rows for Patched<'_> {
             let mut sources = (0..rows.len() as usize).map(|row| (0, row)).collect_vec();
             among(rows).into_iter().enumerate().for_each(|(new, row)| sources[row] = (1, new));
             let wanted = changed.iter().map(|&at| fields[at].clone()).collect_vec();
-            let new = self.changes.patched.read(number, &wanted, &ascending(among(&patch.rows).into_iter().map(|row| row as u32)))?;
+            let new = self.changes.patched.read(
+                number,
+                &wanted,
+                &ascending(among(&patch.rows).into_iter().map(|row| row as u32)),
+            )?;
             for (at, new) in changed.into_iter().zip(new) {
                 columns[at] = interleave(&[&columns[at], &new], &sources)?;
             }
@@ -70,7 +74,9 @@ impl Rows for Patched<'_> {
 
     fn encoded(&self, part: usize, field: &Field) -> Result<Option<Box<dyn Any + Send + Sync>>> {
         let encoded = self.stored.encoded(part, field)?.and_then(|any| any.downcast::<Encoded>().ok());
-        let Some((mut encoded, at)) = encoded.zip(positions(self.changes.fields, &[Arc::new(field.clone())])[0]) else { return Ok(None) };
+        let Some((mut encoded, at)) = encoded.zip(positions(self.changes.fields, &[Arc::new(field.clone())])[0]) else {
+            return Ok(None);
+        };
         for (_, patch) in self.patches(part).filter(|(_, patch)| patch.changed[at]) {
             encoded.0.retain(|(span, _)| patch.rows.range_cardinality(span.clone()) == 0);
         }

@@ -36,7 +36,10 @@ fn check_count(partitions: usize) -> Result<()> {
         return Ok(());
     }
     let limit = thousands(MOST_PARTITIONS as u64);
-    Err(Error::usage("--partition-by", format!("would write over {limit} partitions in one load; use a coarser column")))
+    Err(Error::usage(
+        "--partition-by",
+        format!("would write over {limit} partitions in one load; use a coarser column"),
+    ))
 }
 
 impl<'a> Shuffled<'a> {
@@ -48,11 +51,14 @@ impl<'a> Shuffled<'a> {
         }
         let pieces = slices.iter().flat_map(|slice| slice.pieces(PART_BYTES)).collect_vec();
         for pieces in pieces.chunks(4 * rayon::current_num_threads()) {
-            let sorted: Vec<Sorted> = pieces.par_iter().map(|piece| sort(piece, fields, by, spool)).collect::<Result<_>>()?;
+            let sorted: Vec<Sorted> =
+                pieces.par_iter().map(|piece| sort(piece, fields, by, spool)).collect::<Result<_>>()?;
             for (piece, sorted) in pieces.iter().zip(sorted) {
                 match sorted {
                     Sorted::Whole(values) => shuffled.whole.entry(values).or_default().push(piece.clone()),
-                    Sorted::Moved(held) => held.into_iter().for_each(|(values, held)| shuffled.moved.entry(values).or_default().0.push(held)),
+                    Sorted::Moved(held) => held
+                        .into_iter()
+                        .for_each(|(values, held)| shuffled.moved.entry(values).or_default().0.push(held)),
                 }
             }
             check_count(shuffled.moved.len())?;
@@ -61,7 +67,8 @@ impl<'a> Shuffled<'a> {
     }
 
     pub fn partitions(&self) -> Result<BTreeMap<&PartitionValues, Vec<Slice<'_>>>> {
-        let mut all: BTreeMap<_, Vec<Slice<'_>>> = self.whole.iter().map(|(values, slices)| (values, slices.clone())).collect();
+        let mut all: BTreeMap<_, Vec<Slice<'_>>> =
+            self.whole.iter().map(|(values, slices)| (values, slices.clone())).collect();
         for (values, rows) in &self.moved {
             all.entry(values).or_default().extend(Slice::all(rows)?);
         }
@@ -74,7 +81,8 @@ fn sort(piece: &Slice<'_>, fields: &[FieldRef], by: &[FieldRef], spool: &dyn Spo
     let groups = Groups::within(&columns)?;
     let groups = groups.iter().map(|(rows, _)| rows).collect_vec();
     check_count(groups.len())?;
-    let mut values: Vec<_> = groups.iter().map(|rows| partition::values(by, &columns, rows[0] as usize)).try_collect()?;
+    let mut values: Vec<_> =
+        groups.iter().map(|rows| partition::values(by, &columns, rows[0] as usize)).try_collect()?;
     if let Some(only) = values.pop_if(|_| groups.len() == 1) {
         return Ok(Sorted::Whole(only));
     }

@@ -10,7 +10,9 @@ use arrow::datatypes::{DataType, Field, Fields, Schema, TimeUnit};
 use arrow::error::ArrowError;
 use itertools::Itertools;
 use parquet::arrow::ProjectionMask;
-use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder, RowSelection};
+use parquet::arrow::arrow_reader::{
+    ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder, RowSelection,
+};
 use parquet::basic::{Compression, ConvertedType, Type as Physical};
 use parquet::column::writer::ColumnCloseResult;
 use parquet::errors::ParquetError;
@@ -132,7 +134,8 @@ impl ParquetFile {
             return None;
         }
         let starts = &self.0.starts;
-        let inside = starts.partition_point(|&start| start < rows.start)..starts.partition_point(|&start| start <= rows.end) - 1;
+        let inside =
+            starts.partition_point(|&start| start < rows.start)..starts.partition_point(|&start| start <= rows.end) - 1;
         let chunks = inside.map(|group| {
             let span = (starts[group] - rows.start) as u32..(starts[group + 1] - rows.start) as u32;
             (span, ColumnChunk { file: self.clone(), group, leaf })
@@ -143,10 +146,12 @@ impl ParquetFile {
 
 /// The footer, with the file's own types: the Arrow types that a writer left as hints say nothing of the values.
 fn footer(file: &Opened) -> Result<ArrowReaderMetadata, ParquetError> {
-    let options = ArrowReaderOptions::new().with_skip_arrow_metadata(true).with_offset_index_policy(PageIndexPolicy::Optional);
+    let options =
+        ArrowReaderOptions::new().with_skip_arrow_metadata(true).with_offset_index_policy(PageIndexPolicy::Optional);
     let metadata = ArrowReaderMetadata::load(file, options.clone())?;
     let leaves = metadata.parquet_schema().columns().iter();
-    let int96 = leaves.filter(|leaf| leaf.physical_type() == Physical::INT96).map(|leaf| leaf.path().string()).collect_vec();
+    let int96 =
+        leaves.filter(|leaf| leaf.physical_type() == Physical::INT96).map(|leaf| leaf.path().string()).collect_vec();
     if int96.is_empty() {
         return Ok(metadata);
     }
@@ -183,7 +188,8 @@ impl ColumnChunk {
 
     fn is_portable(&self, data_type: &DataType) -> bool {
         let (chunk, leaf) = (self.metadata(), self.metadata().column_descr());
-        let has_statistics = chunk.statistics().is_some_and(|known| known.null_count_opt().is_some() && !known.is_min_max_deprecated());
+        let has_statistics =
+            chunk.statistics().is_some_and(|known| known.null_count_opt().is_some() && !known.is_min_max_deprecated());
         let is_usual_form = match data_type {
             DataType::Timestamp(unit, _) => *unit == TimeUnit::Microsecond && leaf.physical_type() == Physical::INT64,
             DataType::Utf8 => leaf.converted_type() == ConvertedType::UTF8,

@@ -28,7 +28,8 @@ impl RowGroups {
             let step = if group.end - group.start > most { 2 * usual } else { most };
             group.clone().step_by(step as usize).map(move |start| start..group.end.min(start + step))
         });
-        let parts = split.coalesce(|a, b| if b.end - a.start <= usual { Ok(a.start..b.end) } else { Err((a, b)) }).collect();
+        let parts =
+            split.coalesce(|a, b| if b.end - a.start <= usual { Ok(a.start..b.end) } else { Err((a, b)) }).collect();
         Self { file, parts, row_bytes }
     }
 }
@@ -39,7 +40,11 @@ impl ParquetFile {
         let places = positions(self.fields(), fields);
         let found = self.read(&places.iter().flatten().copied().collect_vec(), first, rows)?;
         let mut found = found.iter();
-        fields.iter().zip(places).map(|(field, at)| as_field(at.and_then(|_| found.next()), field, rows.len() as usize)).collect()
+        fields
+            .iter()
+            .zip(places)
+            .map(|(field, at)| as_field(at.and_then(|_| found.next()), field, rows.len() as usize))
+            .collect()
     }
 
     /// As [`Rows::encoded`], for the part that is `rows`.

@@ -32,7 +32,10 @@ impl Source {
     pub fn new(file: File, path: Option<&Path>) -> std::io::Result<(Self, Opened)> {
         let stamp = stamp(&file)?;
         let opened = Opened { file: Arc::new(file), length: stamp.0 };
-        Ok((path.map_or_else(|| Self::Nameless(opened.clone()), |path| Self::Named { path: path.into(), stamp }), opened))
+        Ok((
+            path.map_or_else(|| Self::Nameless(opened.clone()), |path| Self::Named { path: path.into(), stamp }),
+            opened,
+        ))
     }
 
     pub fn open(&self) -> Result<Opened> {

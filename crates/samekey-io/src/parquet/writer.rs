@@ -66,7 +66,10 @@ impl<'a> Slice<'a> {
         let count = self.bytes().div_ceil(bytes).max((self.rows.len() as usize).div_ceil(PART_ROWS)).max(1);
         let (first, end) = (self.rows.min().unwrap_or(0), self.rows.max().map_or(0, |last| last + 1));
         let (step, whole) = ((end - first).div_ceil(count as u32).max(1), self.clone());
-        (first..end).step_by(step as usize).map(move |start| whole.within(start..start + step)).filter(|piece| !piece.rows.is_empty())
+        (first..end)
+            .step_by(step as usize)
+            .map(move |start| whole.within(start..start + step))
+            .filter(|piece| !piece.rows.is_empty())
     }
 }
 
@@ -113,7 +116,8 @@ impl Encoder {
     pub fn new(fields: &[FieldRef]) -> Result<Self> {
         let nullable = |field: &FieldRef| samekey_core::rows::field(field.name(), field.data_type().clone());
         let fields: Fields = fields.iter().map(nullable).collect();
-        let schema = ArrowSchemaConverter::new().convert(&Schema::new(fields.clone())).map_err(failed(Path::new("")))?;
+        let schema =
+            ArrowSchemaConverter::new().convert(&Schema::new(fields.clone())).map_err(failed(Path::new("")))?;
         Ok(Self { fields, types: schema.root_schema().get_fields().to_vec() })
     }
 
@@ -125,7 +129,8 @@ impl Encoder {
         let is_indexed = groups.iter().flat_map(|group| group.copies.iter().flatten()).all(ColumnChunk::has_page_index);
         let failed = failed(path);
         let out = BufWriter::with_capacity(1 << 18, out);
-        let mut file = SerializedFileWriter::new(out, root(types).map_err(&failed)?, properties().build().into()).map_err(&failed)?;
+        let mut file = SerializedFileWriter::new(out, root(types).map_err(&failed)?, properties().build().into())
+            .map_err(&failed)?;
         for group in &groups {
             let mut encoded = self.encode(group)?.into_iter();
             let mut writer = file.next_row_group().map_err(&failed)?;
@@ -154,7 +159,8 @@ impl Encoder {
             for piece in slice.pieces(PART_BYTES) {
                 let has_room = |group: &&mut Group<'_>| {
                     let held = group.slices.iter().chain([&piece]);
-                    let (rows, bytes) = held.fold((0, 0), |sum, slice| (sum.0 + slice.rows.len(), sum.1 + slice.bytes()));
+                    let (rows, bytes) =
+                        held.fold((0, 0), |sum, slice| (sum.0 + slice.rows.len(), sum.1 + slice.bytes()));
                     group.copies.is_empty() && rows as usize <= PART_ROWS * 3 / 2 && bytes <= 2 * PART_BYTES
                 };
                 match groups.last_mut().filter(has_room) {
@@ -184,7 +190,8 @@ impl Encoder {
             let encoded = slice.of.encoded(slice.part, field)?.and_then(|any| any.downcast::<Encoded>().ok());
             for (span, chunk) in encoded.map(|encoded| encoded.0).unwrap_or_default() {
                 if is_large(span.len()) && slice.rows.contains_range(span.clone()) {
-                    found.entry(span.start).or_insert_with(|| (span, vec![None; self.fields.len()])).1[column] = Some(chunk);
+                    found.entry(span.start).or_insert_with(|| (span, vec![None; self.fields.len()])).1[column] =
+                        Some(chunk);
                 }
             }
         }
@@ -210,7 +217,9 @@ impl Encoder {
         let encoded = columns.par_chunks(at_a_time).map(|columns| {
             let fields = columns.iter().map(|&at| self.fields[at].clone()).collect_vec();
             let runs: Vec<_> = group.slices.iter().map(|slice| slice.read(&fields)).try_collect()?;
-            let encode = |(at, &column)| self.encode_column(column, &runs.iter().map(|run: &Vec<ArrayRef>| &run[at]).collect_vec());
+            let encode = |(at, &column)| {
+                self.encode_column(column, &runs.iter().map(|run: &Vec<ArrayRef>| &run[at]).collect_vec())
+            };
             columns.iter().enumerate().map(encode).collect::<Result<Vec<_>, _>>().map_err(failed(Path::new("")))
         });
         Ok(encoded.collect::<Result<Vec<_>>>()?.into_iter().flatten().collect())
@@ -234,9 +243,15 @@ fn suited(field: &FieldRef, sample: Option<&ArrayRef>) -> WriterPropertiesBuilde
     let path = || ColumnPath::from(field.name().as_str());
     match field.data_type() {
         // Parquet's bounds leave out NaN, so a reader that trusts them would skip rows that its filter matches.
-        DataType::Float32 | DataType::Float64 => properties().set_column_statistics_enabled(path(), EnabledStatistics::None),
+        DataType::Float32 | DataType::Float64 => {
+            properties().set_column_statistics_enabled(path(), EnabledStatistics::None)
+        }
         // Packed differences are as small as a dictionary, far cheaper to write, and need no second page to read.
-        DataType::Int32 | DataType::Int64 | DataType::Date32 | DataType::Timestamp(..) | DataType::Decimal128(2..=18, _) => {
+        DataType::Int32
+        | DataType::Int64
+        | DataType::Date32
+        | DataType::Timestamp(..)
+        | DataType::Decimal128(2..=18, _) => {
             properties().set_dictionary_enabled(false).set_encoding(Encoding::DELTA_BINARY_PACKED)
         }
         DataType::Utf8 => properties().set_dictionary_enabled(sample.is_some_and(repeats)),

@@ -75,7 +75,8 @@ fn parse_run(block: &Block, is_array: bool, is_first: bool, options: Options<'_>
                 break;
             }
             let cause = "is not valid JSON (expected `,` or a closing `]` and nothing after it)";
-            rest = rest.strip_prefix(lead).ok_or_else(|| Fault::At(line_of(rest), cause.to_owned()))?.trim_ascii_start();
+            rest =
+                rest.strip_prefix(lead).ok_or_else(|| Fault::At(line_of(rest), cause.to_owned()))?.trim_ascii_start();
             lead = ",";
         }
         let mut stream = serde_json::Deserializer::from_str(rest).into_iter::<JsonFields<'_>>();
@@ -121,7 +122,9 @@ impl<'a> Records<'a> {
             self.columns.iter_mut().for_each(|column| drop(column.cells.pop_if(|cell| cell.0 == row)));
             self.malformed.push(Malformed { row, cause, text: text.to_owned() });
         }
-        match (self.columns.len() > MAX_COLUMNS).then(|| self.columns.iter().map(|column| column.name.clone()).collect_vec()) {
+        match (self.columns.len() > MAX_COLUMNS)
+            .then(|| self.columns.iter().map(|column| column.name.clone()).collect_vec())
+        {
             Some(names) => Err(Fault::At(line.into(), header_fault(&names).unwrap_or_default())),
             None => Ok(()),
         }
@@ -157,7 +160,8 @@ impl<'a> Records<'a> {
         let rows = self.lines.len();
         let (mut fields, mut arrays, mut profiles, mut present) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
         for Column { name, cells } in self.columns.iter().filter(|column| !column.cells.is_empty()) {
-            let (mut profile, mut dense, mut has) = (Profile::default(), vec![None; rows], BooleanBufferBuilder::new(rows));
+            let (mut profile, mut dense, mut has) =
+                (Profile::default(), vec![None; rows], BooleanBufferBuilder::new(rows));
             has.append_n(rows, false);
             for (row, value) in cells {
                 profile.add_json(value);

@@ -89,7 +89,8 @@ pub fn read(location: &Location, options: Options<'_>) -> Result<Input> {
 
 fn decoded<'a>(bytes: Stream<'a>, options: Options<'_>) -> Result<Stream<'a>> {
     let named = |label: &str| {
-        let unknown = || Error::usage("--encoding", format!("does not know `{label}`; try utf-8, utf-16 or windows-1252"));
+        let unknown =
+            || Error::usage("--encoding", format!("does not know `{label}`; try utf-8, utf-16 or windows-1252"));
         Encoding::for_label_no_replacement(label.as_bytes()).ok_or_else(unknown)
     };
     // UTF-8 is passed through and checked later, since a decoder would replace bad bytes in silence.

@@ -26,7 +26,13 @@ use crate::parquet::{ParquetFile, RowGroups};
 const DECODED_AT_ONCE: usize = 16 << 20;
 
 /// Reads the file at `path` or, if there is none to seek in, a temporary copy of `stream`.
-pub(super) fn read(name: &str, format: Format, path: Option<&Path>, mut stream: Stream<'_>, options: Options<'_>) -> Result<Input> {
+pub(super) fn read(
+    name: &str,
+    format: Format,
+    path: Option<&Path>,
+    mut stream: Stream<'_>,
+    options: Options<'_>,
+) -> Result<Input> {
     let failed = |error| Error::io("read", Path::new(name))(error);
     let mut file = path.map_or_else(tempfile::tempfile, File::open).map_err(failed)?;
     if path.is_none() {

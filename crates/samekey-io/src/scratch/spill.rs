@@ -23,7 +23,10 @@ pub(super) struct SpillFile {
 /// Where a column's buffers start.
 enum Layout {
     AllNull,
-    Flat { nulls: Option<u64>, buffers: Vec<u64> },
+    Flat {
+        nulls: Option<u64>,
+        buffers: Vec<u64>,
+    },
     /// Any other column, as an IPC stream for each piece.
     Streams(Vec<(u64, usize)>),
 }
@@ -64,7 +67,9 @@ impl SpillFile {
             let buffers = match column.data_type() {
                 _ if column.null_count() == column.len() || column.data_type().is_null() => return Ok(Layout::AllNull),
                 DataType::Boolean => vec![data.buffers()[0].bit_slice(data.offset(), data.len())],
-                flat if flat.is_primitive() || matches!(flat, DataType::Utf8 | DataType::Binary) => data.buffers().to_vec(),
+                flat if flat.is_primitive() || matches!(flat, DataType::Utf8 | DataType::Binary) => {
+                    data.buffers().to_vec()
+                }
                 _ => {
                     let column = batch.project(&[at])?;
                     let stream = |span: Range<usize>| {

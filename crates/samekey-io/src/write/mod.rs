@@ -50,7 +50,11 @@ pub fn write(table: Table<'_>, format: Format, out: &mut (dyn Write + Send), pat
             let mut put = |bytes: &[u8]| out.write_all(bytes).map_err(Error::io("write", path));
             put(&style.opening())?;
             let mut is_first = true;
-            in_order(&pieces(), |piece| style.records(piece), |bytes| put(style.trim(&bytes, std::mem::take(&mut is_first))))?;
+            in_order(
+                &pieces(),
+                |piece| style.records(piece),
+                |bytes| put(style.trim(&bytes, std::mem::take(&mut is_first))),
+            )?;
             put(style.closing())?;
         }
     }
@@ -65,8 +69,10 @@ fn in_order<T: Send>(
 ) -> Result<()> {
     let mut ready = Vec::new();
     for next in pieces.chunks(2 * rayon::current_num_threads()).chain([&[][..]]) {
-        let (written, made) =
-            rayon::join(|| ready.into_iter().try_for_each(&mut put), || next.par_iter().map(&make).collect::<Result<_>>());
+        let (written, made) = rayon::join(
+            || ready.into_iter().try_for_each(&mut put),
+            || next.par_iter().map(&make).collect::<Result<_>>(),
+        );
         ready = written.and(made)?;
     }
     Ok(())

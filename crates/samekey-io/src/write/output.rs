@@ -50,7 +50,8 @@ impl Output {
         let folder = path.parent().unwrap_or(&path);
         std::fs::create_dir_all(folder)?;
         let permissions = old.map_or(Permissions::from_mode(0o666), |old| old.permissions());
-        let (file, draft) = tempfile::Builder::new().prefix(".samekey-").permissions(permissions).tempfile_in(folder)?.into_parts();
+        let (file, draft) =
+            tempfile::Builder::new().prefix(".samekey-").permissions(permissions).tempfile_in(folder)?.into_parts();
         Ok(Self { path, file, draft: Some(draft) })
     }
 
@@ -62,6 +63,8 @@ impl Output {
 
     /// Gives the file its name, replacing any other.
     pub fn publish(self) -> Result<()> {
-        self.draft.map_or(Ok(()), |draft| draft.persist(&self.path).map_err(|error| Error::io("write", &self.path)(error.error)))
+        self.draft.map_or(Ok(()), |draft| {
+            draft.persist(&self.path).map_err(|error| Error::io("write", &self.path)(error.error))
+        })
     }
 }

@@ -50,14 +50,17 @@ impl<'a> Style<'a> {
 
     pub fn records(&self, piece: &Slice<'_>) -> Result<Vec<u8>> {
         let columns = piece.read(self.table.fields)?;
-        let formatter = |(at, column)| Formatter::new(column as &ArrayRef, self.table.decimals.get(at).copied().flatten());
+        let formatter =
+            |(at, column)| Formatter::new(column as &ArrayRef, self.table.decimals.get(at).copied().flatten());
         let formatters: Vec<_> = columns.iter().enumerate().map(formatter).try_collect()?;
         let mut out = Vec::with_capacity(piece.bytes());
         let rows = 0..piece.rows.len() as usize;
         if matches!(self.format, Format::Json | Format::Jsonl) {
-            let names = self.table.fields.iter().map(|field| format!("{}:", serde_json::Value::from(field.name().as_str())));
+            let names =
+                self.table.fields.iter().map(|field| format!("{}:", serde_json::Value::from(field.name().as_str())));
             let names = names.collect_vec();
-            let (lead, end): (&[u8], &[u8]) = if self.format == Format::Json { (b",\n{", b"}") } else { (b"{", b"}\n") };
+            let (lead, end): (&[u8], &[u8]) =
+                if self.format == Format::Json { (b",\n{", b"}") } else { (b"{", b"}\n") };
             for row in rows {
                 out.extend_from_slice(lead);
                 for (name, formatter) in names.iter().zip(&formatters) {

@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, ListArray, MapArray, StringArray, StringBuilder, StructArray, new_null_array};
+use arrow::array::{
+    Array, ArrayRef, AsArray, ListArray, MapArray, StringArray, StringBuilder, StructArray, new_null_array,
+};
 use arrow::buffer::{NullBuffer, OffsetBuffer};
 use arrow::compute::nullif;
 use arrow::datatypes::{DataType, FieldRef, Fields};
@@ -56,7 +58,9 @@ pub(super) fn convert(array: &ArrayRef, to: &DataType) -> Result<Converted> {
     }
     let fitting = NullBuffer::from_iter(misfit.iter().map(|misfit| !misfit));
     let values: ArrayRef = match (to, offsets) {
-        (DataType::List(item), Some(offsets)) => Arc::new(ListArray::try_new(item.clone(), offsets, columns.remove(0), nulls)?),
+        (DataType::List(item), Some(offsets)) => {
+            Arc::new(ListArray::try_new(item.clone(), offsets, columns.remove(0), nulls)?)
+        }
         (DataType::Map(entries, sorted), Some(offsets)) => {
             let pairs = StructArray::try_new(Fields::from(fields), columns, None)?;
             Arc::new(MapArray::try_new(entries.clone(), offsets, pairs, nulls, *sorted)?)
@@ -104,7 +108,9 @@ fn split_json(texts: &StringArray, to: &DataType, fields: &[FieldRef]) -> Level 
         misfit.push(text.is_some() && cells.is_none());
         lengths.push(cells.as_ref().map_or(0, |cells| cells.len() / fields.len().max(1)));
         match cells {
-            Some(cells) => (0..fields.len()).cycle().zip(cells).for_each(|(at, cell)| children[at].append_option(cell.text())),
+            Some(cells) => {
+                (0..fields.len()).cycle().zip(cells).for_each(|(at, cell)| children[at].append_option(cell.text()))
+            }
             None if is_struct => children.iter_mut().for_each(StringBuilder::append_null),
             None => {}
         }
@@ -120,7 +126,11 @@ fn split_json(texts: &StringArray, to: &DataType, fields: &[FieldRef]) -> Level 
 /// One value's cells, a cell for each of `fields` in turn, or `None` if it has another shape.
 fn json_cells<'a>(text: &'a str, to: &DataType, fields: &[FieldRef]) -> Option<Vec<JsonText<'a>>> {
     if let DataType::List(_) = to {
-        return serde_json::from_str::<Vec<&RawValue>>(text).ok()?.into_iter().map(|raw| JsonText::new(raw).ok()).collect();
+        return serde_json::from_str::<Vec<&RawValue>>(text)
+            .ok()?
+            .into_iter()
+            .map(|raw| JsonText::new(raw).ok())
+            .collect();
     }
     let JsonFields(given) = serde_json::from_str(text).ok()?;
     let mut cells = Vec::new();
@@ -133,7 +143,8 @@ fn json_cells<'a>(text: &'a str, to: &DataType, fields: &[FieldRef]) -> Option<V
             cells.extend([JsonText::String(name), cell]);
         } else if cell.text().is_some() {
             // Fields usually come in the stored order, so look there first.
-            let place = (at..fields.len()).chain(0..at.min(fields.len())).find(|&at| names::same(fields[at].name(), &name))?;
+            let place =
+                (at..fields.len()).chain(0..at.min(fields.len())).find(|&at| names::same(fields[at].name(), &name))?;
             std::mem::replace(&mut cells[place], cell).text().is_none().then_some(())?;
         }
     }

@@ -38,15 +38,19 @@ impl Row {
 pub(super) fn find(text: &[u8], usual: u8, expected: &[String]) -> Option<Header> {
     // Excel names the separator on a line of its own.
     let first_line = text.split(|&byte| byte == b'\n').next()?.trim_ascii_end();
-    let declared = match first_line.strip_prefix(b"\"").and_then(|line| line.strip_suffix(b"\"")).unwrap_or(first_line) {
-        [b's' | b'S', b'e' | b'E', b'p' | b'P', b'=', rest @ ..] if rest.len() < 2 => Some(*rest.first().unwrap_or(&b'\t')),
+    let declared = match first_line.strip_prefix(b"\"").and_then(|line| line.strip_suffix(b"\"")).unwrap_or(first_line)
+    {
+        [b's' | b'S', b'e' | b'E', b'p' | b'P', b'=', rest @ ..] if rest.len() < 2 => {
+            Some(*rest.first().unwrap_or(&b'\t'))
+        }
         _ => None,
     };
     if let Some(separator) = declared.filter(|&byte| byte == b'\t' || (byte.is_ascii_punctuation() && byte != b'"')) {
         return Some(read_with(text, separator, 1, expected)?.1);
     }
     let others = SEPARATORS.into_iter().filter(|&other| other != usual && memchr::memchr(other, text).is_some());
-    let others = others.filter_map(|other| read_with(text, other, 0, expected)).filter(|(_, header)| header.names.len() > 1);
+    let others =
+        others.filter_map(|other| read_with(text, other, 0, expected)).filter(|(_, header)| header.names.len() > 1);
     let usual = read_with(text, usual, 0, expected)?;
     Some(others.fold(usual, |best, other| if other.0 > best.0 { other } else { best }).1)
 }
@@ -62,7 +66,9 @@ fn read_with(text: &[u8], separator: u8, skipped: usize, expected: &[String]) ->
             let shift = |at: u32| at.saturating_sub(record.span.start as u32);
             let mut cell = shift(cell.start)..shift(cell.end);
             unescape(&mut bytes, &mut cell);
-            String::from_utf8_lossy(bytes.get(cell.start as usize..cell.end as usize).unwrap_or_default()).trim().to_owned()
+            String::from_utf8_lossy(bytes.get(cell.start as usize..cell.end as usize).unwrap_or_default())
+                .trim()
+                .to_owned()
         });
         Some(Row { cells: cells.collect(), line: record.line, next: (splitter.start.min(text.len()), splitter.line) })
     });
@@ -78,7 +84,8 @@ fn read_with(text: &[u8], separator: u8, skipped: usize, expected: &[String]) ->
     let is_expected = |cell: &String| expected.iter().any(|name| names::same(name, cell));
     let agreeing = |at: usize| rows[at + 1..].iter().filter(|row| row.cells.len() == rows[at].cells.len()).count();
     let named = (0..rows.len()).filter(may_head).find(|&at| rows[at].cells.iter().any(is_expected));
-    let is_all_words = |at: usize| rows[at].cells.iter().all(|cell| !cell.starts_with(|first: char| first.is_ascii_digit()));
+    let is_all_words =
+        |at: usize| rows[at].cells.iter().all(|cell| !cell.starts_with(|first: char| first.is_ascii_digit()));
     let below_title = || {
         let at = rows.iter().position(|row| row.filled() > 1)?;
         (expected.is_empty() && is_all_words(at) && agreeing(at) * 2 >= rows.len() - at - 1).then_some(at)
@@ -92,5 +99,8 @@ fn read_with(text: &[u8], separator: u8, skipped: usize, expected: &[String]) ->
         names.push(String::new());
     }
     let score = (named.is_some(), names.len() > 1, agreeing(at) * 2 >= below.len(), names.len());
-    Some((score, Header { separator, names, line: header.line, bytes: header.next.0, lines: header.next.1, title_lines: at }))
+    Some((
+        score,
+        Header { separator, names, line: header.line, bytes: header.next.0, lines: header.next.1, title_lines: at },
+    ))
 }

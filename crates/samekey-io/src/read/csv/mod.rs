@@ -24,13 +24,16 @@ pub(super) fn read(name: &str, usual_separator: u8, source: Stream<'_>, options:
     let Some(header) = header else { return Ok(input) };
     as_text(&blocks.pending[..header.bytes]).map_err(|fault| fault.into_error(name, 1))?;
     blocks.pending.drain(..header.bytes);
-    let named = |(at, name): (usize, &String)| if name.is_empty() { format!("column_{}", at + 1) } else { name.clone() };
+    let named =
+        |(at, name): (usize, &String)| if name.is_empty() { format!("column_{}", at + 1) } else { name.clone() };
     let columns = header.names.iter().enumerate().map(named).collect_vec();
     if let Some(fault) = header_fault(&columns) {
         return Err(Error::unreadable(name, Some(u64::from(header.line) + 1), fault));
     }
     if header.title_lines > 0 {
-        input.notes.push(format!("{name}: passed over {} above the header", counted(header.title_lines as u64, "line")));
+        input
+            .notes
+            .push(format!("{name}: passed over {} above the header", counted(header.title_lines as u64, "line")));
     }
 
     let is_label = columns.iter().map(|name| options.labels.iter().any(|label| names::same(label, name))).collect();
@@ -38,10 +41,12 @@ pub(super) fn read(name: &str, usual_separator: u8, source: Stream<'_>, options:
     // A wide file gets larger blocks, so that each column of a chunk is worth an array.
     let size = BLOCK_BYTES.max(columns.len() << 12);
     let cut = |bytes: &[u8]| split::last_record_end(bytes, header.separator);
-    (input.chunks, input.digest) = blocks.parse(u64::from(header.lines) + 1, size, cut, |_, block| parser.parse(block))?;
+    (input.chunks, input.digest) =
+        blocks.parse(u64::from(header.lines) + 1, size, cut, |_, block| parser.parse(block))?;
 
     // A spreadsheet's spare columns have neither name nor values.
-    let is_used = |at: usize| !header.names[at].is_empty() || input.chunks.iter().any(|chunk| !chunk.profiles[at].is_empty());
+    let is_used =
+        |at: usize| !header.names[at].is_empty() || input.chunks.iter().any(|chunk| !chunk.profiles[at].is_empty());
     input.header = Some((0..columns.len()).filter(|&at| is_used(at)).map(|at| columns[at].clone()).collect());
     Ok(input)
 }
@@ -87,13 +92,15 @@ impl Parser<'_> {
             cells[first..first + width].iter_mut().for_each(|cell| split::unescape(&mut bytes, cell));
         }
         for null in self.options.null {
-            let is_null = |cell: &&mut Cell| bytes_of(&bytes, cell).is_some_and(|text| text.trim_ascii() == null.as_bytes());
+            let is_null =
+                |cell: &&mut Cell| bytes_of(&bytes, cell).is_some_and(|text| text.trim_ascii() == null.as_bytes());
             cells.iter_mut().filter(is_null).for_each(|cell| *cell = NULL);
         }
 
         let column = |at: usize| self.column(at, cells.chunks_exact(width).map(|row| bytes_of(&bytes, &row[at])));
         let (arrays, profiles): (Vec<_>, _) = (0..width).map(column).collect::<Result<_>>()?;
-        let fields = self.columns.iter().zip(&arrays).map(|(name, array)| field(name, array.data_type().clone())).collect_vec();
+        let fields =
+            self.columns.iter().zip(&arrays).map(|(name, array)| field(name, array.data_type().clone())).collect_vec();
         let mut chunk = Chunk::hold(batch(&fields, arrays, lines.len())?, Style::Untyped, 0, self.options.spool)?;
         (chunk.profiles, chunk.malformed) = (profiles, malformed);
         Ok((chunk.on_lines(lines), breaks.into()))
@@ -107,7 +114,9 @@ impl Parser<'_> {
                 Err(Fault::At(record.line.into(), format!("a quote opens a field and is never closed; {HOW}")))
             }
             Some(_) => Ok("text follows a closing quote; write a quote inside a quoted field as \"\"".to_owned()),
-            None => Ok(format!("has {}, and the header has {}", counted(record.cells as u64, "field"), self.columns.len())),
+            None => {
+                Ok(format!("has {}, and the header has {}", counted(record.cells as u64, "field"), self.columns.len()))
+            }
         }
     }
 

@@ -162,7 +162,8 @@ pub(super) fn last_record_end(bytes: &[u8], separator: u8) -> Option<usize> {
     let mut end = memchr::memrchr2(b'\n', b'\r', bytes)?;
     loop {
         // A lone quote that ends a field either closes it or is text. Either way, no quote is open after it.
-        let ends_quoting = |&at: &usize| at > 0 && bytes[at - 1] != b'"' && !ends_field(bytes[at - 1]) && ends_field(bytes[at + 1]);
+        let ends_quoting =
+            |&at: &usize| at > 0 && bytes[at - 1] != b'"' && !ends_field(bytes[at - 1]) && ends_field(bytes[at + 1]);
         let from = memchr::memrchr_iter(b'"', &bytes[..end]).find(ends_quoting).map_or(0, |at| at + 1);
         let mut quotes = memchr::memchr_iter(b'"', &bytes[from..end]).map(|at| from + at);
         let mut open = None;

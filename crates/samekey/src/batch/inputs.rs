@@ -1,0 +1,133 @@
+//! From the paths that a user gives to rows.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use arrow::array::ArrayRef;
+use arrow::datatypes::{FieldRef, Fields};
+use itertools::Itertools;
+use rayon::prelude::*;
+use samekey_core::rows::{RowSet, Rows, Spool};
+use samekey_core::rules::{Reading, Rules};
+use samekey_core::store::{State, Store};
+use samekey_core::{Error, Result};
+use samekey_delta::{Access, DeltaTable};
+use samekey_io::read::{Chunk, Input, Options, read};
+use samekey_io::{Location, is_delta_table};
+use xxhash_rust::xxh3::xxh3_128;
+
+use super::{Batch, Shape};
+use crate::verbs::Verb;
+
+/// The files and tables that `paths` name, each once. Only a drop folder `may_be_empty`.
+pub(crate) fn locations(paths: &[PathBuf], may_be_empty: bool) -> Result<Vec<Location>> {
+    if paths.is_empty() {
+        return Err(Error::usage("DATA", "is missing; name at least one file, folder or table"));
+    }
+    let expand = |path: &PathBuf| match Location::expand(path)? {
+        found if found.is_empty() && !may_be_empty => {
+            let cause = "holds or matches no .csv, .tsv, .jsonl, .json, .parquet or .arrow file";
+            Err(Error::unreadable(&path.display().to_string(), None, cause))
+        }
+        found => Ok(found),
+    };
+    let found: Vec<Location> = paths.iter().map(expand).flatten_ok().try_collect()?;
+    Ok(found.into_iter().unique_by(|location| location.path().to_owned()).collect())
+}
+
+pub(crate) fn read_all(locations: &[Location], options: Options<'_>) -> Result<Vec<Input>> {
+    let read = |location: &Location| match location {
+        Location::Table(root) => read_table(root),
+        _ => read(location, options),
+    };
+    // Collected in order first, so that the error is always that of the first bad file.
+    locations.par_iter().map(read).collect::<Vec<_>>().into_iter().collect()
+}
+
+fn read_table(root: &Path) -> Result<Input> {
+    let table = DeltaTable::open(root, Access::Read)?;
+    let fields = table.fields().cloned().unwrap_or_default();
+    Ok(Input {
+        name: root.display().to_string(),
+        digest: xxh3_128(format!("{fields:?}{}", table.content()).as_bytes()),
+        header: Some(fields.iter().map(|field| field.name().clone()).collect()),
+        chunks: Chunk::of_parts(Arc::new(OpenTable(table)), &fields),
+        notes: Vec::new(),
+    })
+}
+
+/// A table's rows, with the table kept open so that no vacuum erases them.
+struct OpenTable(DeltaTable);
+
+impl Rows for OpenTable {
+    fn parts(&self) -> usize {
+        self.0.rows().parts()
+    }
+
+    fn size(&self, part: usize) -> u32 {
+        self.0.rows().size(part)
+    }
+
+    fn row_bytes(&self, part: usize) -> usize {
+        self.0.rows().row_bytes(part)
+    }
+
+    fn live(&self, part: usize) -> Result<RowSet> {
+        self.0.rows().live(part)
+    }
+
+    fn read(&self, part: usize, fields: &[FieldRef], rows: &RowSet) -> Result<Vec<ArrayRef>> {
+        self.0.rows().read(part, fields, rows)
+    }
+
+    fn encoded(
+        &self,
+        part: usize,
+        field: &arrow::datatypes::Field,
+    ) -> Result<Option<Box<dyn std::any::Any + Send + Sync>>> {
+        self.0.rows().encoded(part, field)
+    }
+}
+
+/// A table or some files, only to be read.
+#[derive(Clone, Copy)]
+pub(crate) struct Dataset<'a> {
+    pub rows: &'a dyn Rows,
+    pub fields: &'a Fields,
+    pub state: Option<&'a State>,
+}
+
+/// Calls `visit` with the data at `path`. In files, the `labels` are read as keys are.
+pub(crate) fn with_dataset<T>(
+    path: &Path,
+    labels: &[String],
+    spool: &dyn Spool,
+    visit: impl FnOnce(Dataset<'_>) -> Result<T>,
+) -> Result<T> {
+    let is_no_file =
+        !path.exists() && samekey_io::Format::of(path).is_none() && !path.to_string_lossy().contains(['*', '?', '[']);
+    if is_delta_table(path) || (is_no_file && path != Path::new("-")) {
+        let table = DeltaTable::open(path, Access::Read)?;
+        return visit(Dataset {
+            rows: table.rows(),
+            fields: &table.fields().cloned().unwrap_or_default(),
+            state: table.state(),
+        });
+    }
+    let inputs = read_all(
+        &locations(&[path.into()], false)?,
+        Options { null: &[], encoding: None, labels, spool, progress: &|_| () },
+    )?;
+    super::refuse_malformed(&inputs, "correct it")?;
+    let (rules, reading) = (Rules { key: labels.to_vec(), ..Rules::default() }, Reading::default());
+    let shape = Shape { rules: &rules, reading: &reading, source: None, verb: Verb::Load, stored: &Fields::empty() };
+    let (mut batch, mut state) = (Batch::new(&inputs, shape)?, State::default());
+    batch.settle(None, &[], false, &mut state.columns)?;
+    for column in 0..batch.fields.len() {
+        if let Some(place) = batch.misfits(column, batch.fields[column].data_type())?.iter().next() {
+            let cause = format!("its `{}` does not fit the column's type", batch.fields[column].name());
+            return Err(Error::unreadable(&batch.whereabouts(place), None, cause));
+        }
+    }
+    visit(Dataset { rows: &batch, fields: &batch.fields, state: Some(&state) })
+}

@@ -1,0 +1,217 @@
+//! Settles each column's type, from every value of the batch.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef};
+use arrow::datatypes::{DataType, FieldRef};
+use itertools::Itertools;
+use rayon::prelude::*;
+use samekey_core::Result;
+use samekey_core::rows::{Chain, Places, Rows, at_positions};
+use samekey_core::rules::Assignment;
+use samekey_core::schema::{Evidence, always_holds, new_type, wider_type};
+use samekey_core::store::{ColumnNote, Store};
+use samekey_core::values::{Mode, Profile, Style, convert, parse_type, storable};
+
+use super::{Batch, Piece};
+
+/// Stored values that do not fit the type that `--type` gives their column.
+pub(crate) struct Unfit {
+    pub stored: FieldRef,
+    pub wanted: DataType,
+    pub rows: u64,
+    pub example: ArrayRef,
+}
+
+/// One column, with what its table holds in it.
+struct Settling<'a> {
+    batch: &'a Batch<'a>,
+    column: usize,
+    stored: Option<(&'a dyn Store, &'a FieldRef)>,
+}
+
+impl Batch<'_> {
+    /// Gives [`Self::fields`] their types, and brings `notes` up to date. A batch that `is_everything` starts them anew.
+    pub fn settle(
+        &mut self,
+        store: Option<&dyn Store>,
+        declared: &[Assignment],
+        is_everything: bool,
+        notes: &mut BTreeMap<String, ColumnNote>,
+    ) -> Result<Vec<Unfit>> {
+        let columns = self.positions("--type", &declared.iter().map(|given| given.column.clone()).collect_vec())?;
+        let declared: BTreeMap<usize, _> = columns
+            .into_iter()
+            .zip(declared)
+            .map(|(at, given)| parse_type(&given.value).map(|to| (at, to)))
+            .try_collect()?;
+        let settle = |column: usize| {
+            let stored = store.and_then(|store| Some((store, store.fields()?.get(column)?)));
+            let note = notes.get(self.fields[column].name()).copied().unwrap_or_default();
+            let (data_type, note, unfit) =
+                Settling { batch: self, column, stored }.settle(declared.get(&column), note, is_everything)?;
+            let data_type =
+                if store.is_none_or(|store| store.accepts(&data_type)) { data_type } else { DataType::Utf8 };
+            Ok((Arc::new(self.fields[column].as_ref().clone().with_data_type(data_type)), note, unfit))
+        };
+        let settled: Vec<_> = (0..self.fields.len()).into_par_iter().map(settle).collect::<Result<_>>()?;
+        let noted = settled.iter().filter(|(_, note, _)| *note != ColumnNote::default());
+        *notes = noted.map(|(field, note, _)| (field.name().clone(), *note)).collect();
+        self.fields = settled.iter().map(|(field, ..)| field.clone()).collect();
+        Ok(settled.into_iter().filter_map(|(.., unfit)| unfit).collect())
+    }
+
+    /// The rows whose value of a column does not fit a type.
+    pub fn misfits(&self, column: usize, data_type: &DataType) -> Result<Places> {
+        let is_sure = |piece: &Piece<'_>, at: usize| match piece.chunk.profiles.get(at) {
+            Some(profile) => {
+                *data_type == DataType::Utf8 || (profile.fits(data_type) && self.mode(column) == Mode::Value)
+            }
+            None => always_holds(data_type, piece.chunk.fields[at].data_type()),
+        };
+        let is_made =
+            |piece: &Piece<'_>| !self.is_read(column) && *data_type != DataType::Utf8 && self.supplies(piece, column);
+        let doubtful = self
+            .pieces
+            .iter()
+            .filter(|piece| is_made(piece) || piece.places[column].is_some_and(|at| !is_sure(piece, at)));
+        let misfits = |piece: &Piece<'_>| {
+            let live = piece.chunk.live()?;
+            let values = self.untyped(piece, column, &live)?;
+            let misfits = convert(&values, data_type, self.mode(column))?.misfits;
+            Ok((piece.part, piece.in_part(at_positions(&live, misfits.into_iter().map(|at| at as usize)))))
+        };
+        let mut places = Places::default();
+        for (part, rows) in doubtful.collect_vec().into_par_iter().map(misfits).collect::<Result<Vec<_>>>()? {
+            places.add(part, rows);
+        }
+        Ok(places)
+    }
+}
+
+impl Settling<'_> {
+    fn settle(
+        &self,
+        declared: Option<&Option<DataType>>,
+        old: ColumnNote,
+        is_everything: bool,
+    ) -> Result<(DataType, ColumnNote, Option<Unfit>)> {
+        let (batch, column) = (self.batch, &self.batch.columns[self.column]);
+        let stored = self.stored.map(|(_, field)| field.data_type());
+        let evidence = self.evidence(stored, declared == Some(&None))?;
+        let batch_fits = |data_type: &DataType| Ok(batch.misfits(self.column, data_type)?.is_empty());
+        let table_fits = |data_type: &DataType| Ok(self.unfit(data_type)?.is_none());
+        let fresh = || new_type(&column.name, column.role, &evidence, &batch_fits);
+        let is_open = old.open && self.stored.is_some_and(|(store, _)| store.is_proved());
+
+        let data_type = match (declared, stored) {
+            (Some(Some(declared)), _) => declared.clone(),
+            (Some(None), None | Some(DataType::Utf8 | DataType::Float32 | DataType::Float64)) => {
+                self.decimal(&evidence)?
+            }
+            (Some(None), Some(stored)) if stored.is_integer() => self.decimal(&evidence)?,
+            (_, None) if !batch.is_read(self.column) => DataType::Utf8,
+            (_, None) => fresh()?,
+            (None, Some(stored)) if old.declared || evidence.is_empty() || !batch.is_read(self.column) => {
+                stored.clone()
+            }
+            _ if is_open || (old.open && self.is_all_null()?) => fresh()?,
+            (_, Some(stored)) => {
+                let wider = wider_type(stored, column.role, &evidence, &batch_fits, &table_fits)?;
+                let is_sure =
+                    evidence.profile.fits(&wider) && evidence.types.iter().all(|given| always_holds(&wider, given));
+                // The table's own emptiness is the cheaper test, since it mostly ends at the first row.
+                if !is_sure
+                    && self.stored.is_some_and(|(store, _)| store.state().is_some())
+                    && self.is_all_null()?
+                    && !batch_fits(&wider)?
+                {
+                    fresh()?
+                } else {
+                    wider
+                }
+            }
+        };
+        let unfit = if declared.is_some() && stored.is_some_and(|stored| *stored != data_type) {
+            self.unfit(&data_type)?
+        } else {
+            None
+        };
+
+        let is_declared = declared.map_or(old.declared, Option::is_some);
+        let was_decimal = matches!(stored, Some(DataType::Decimal128(..)));
+        let is_written_out = evidence.types.is_empty() && !is_declared && (!was_decimal || old.decimals.is_some());
+        let decimals =
+            (matches!(data_type, DataType::Decimal128(..)) && is_written_out).then(|| match evidence.is_empty() {
+                false if is_everything => evidence.profile.padded_scale(),
+                _ => evidence.profile.padded_scale().max(old.decimals.unwrap_or(0)),
+            });
+        let open = evidence.is_empty() && batch.is_read(self.column) && !is_declared && (stored.is_none() || old.open);
+        Ok((data_type, ColumnNote { open, declared: is_declared, decimals }, unfit))
+    }
+
+    /// What the inputs say of the column. Typed numbers are measured only where their type does not settle it.
+    fn evidence(&self, stored: Option<&DataType>, measure_all: bool) -> Result<Evidence> {
+        let pieces =
+            self.batch.pieces.iter().filter_map(|piece| Some((piece, piece.places[self.column]?))).collect_vec();
+        let mut evidence = Evidence::default();
+        for (piece, at) in &pieces {
+            evidence.add(piece.chunk.style, piece.chunk.fields[*at].data_type(), piece.chunk.profiles.get(*at));
+        }
+        let is_mixed = evidence.types.len() + usize::from(!evidence.profile.is_empty()) > 1;
+        let is_doubtful =
+            |given: &DataType| stored.map_or(is_mixed, |stored| stored.is_numeric() && !always_holds(stored, given));
+        let measured = pieces.into_par_iter().filter(|(piece, at)| {
+            let given = storable(piece.chunk.fields[*at].data_type());
+            piece.chunk.style == Style::Typed && (measure_all || (given.is_numeric() && is_doubtful(&given)))
+        });
+        let profile =
+            |(piece, at): (&Piece<'_>, usize)| Profile::of(&piece.chunk.read(&[at], &piece.chunk.live()?)?[0]);
+        measured.map(profile).collect::<Result<Vec<_>>>()?.iter().for_each(|profile| evidence.profile.merge(profile));
+        Ok(evidence)
+    }
+
+    /// Calls `visit` with each part of the stored column, remembered deletes included.
+    fn each_stored<T: Send>(&self, visit: impl Fn(ArrayRef) -> Result<T> + Sync) -> Result<Vec<T>> {
+        let Some((store, field)) = self.stored else { return Ok(Vec::new()) };
+        let held = Chain::new(&[store.rows(), store.deletes()]);
+        let read = |part| visit(held.read(part, std::slice::from_ref(field), &held.live(part)?)?.swap_remove(0));
+        (0..held.parts()).into_par_iter().map(read).collect()
+    }
+
+    fn is_all_null(&self) -> Result<bool> {
+        let is_null = |values: ArrayRef| Ok(values.null_count() == values.len());
+        if let Some((store, field)) = self.stored.filter(|(store, _)| store.rows().parts() > 0) {
+            let first = store.rows().live(0)?.iter().take(64).collect();
+            if !is_null(store.rows().read(0, std::slice::from_ref(field), &first)?.swap_remove(0))? {
+                return Ok(false);
+            }
+        }
+        Ok(!self.each_stored(is_null)?.contains(&false))
+    }
+
+    fn unfit(&self, wanted: &DataType) -> Result<Option<Unfit>> {
+        let misfits = self.each_stored(|values| {
+            let misfits = convert(&values, wanted, self.batch.mode(self.column))?.misfits;
+            Ok(misfits.first().map(|&row| (misfits.len() as u64, values.slice(row as usize, 1))))
+        })?;
+        let rows = misfits.iter().flatten().map(|(rows, _)| rows).sum();
+        let first = misfits.into_iter().flatten().next().zip(self.stored);
+        Ok(first.map(|((_, example), (_, stored))| Unfit {
+            stored: stored.clone(),
+            wanted: wanted.clone(),
+            rows,
+            example,
+        }))
+    }
+
+    /// The decimal that holds the column's numbers, stored and new.
+    fn decimal(&self, evidence: &Evidence) -> Result<DataType> {
+        let mut profile = evidence.profile.clone();
+        self.each_stored(|values| Profile::of(&values))?.iter().for_each(|stored| profile.merge(stored));
+        let (whole, scale) = profile.decimal_size().unwrap_or_default();
+        let scale = scale.max(profile.padded_scale().into()).min(38);
+        Ok(DataType::Decimal128(if whole + scale <= 18 { 18 } else { 38 }, scale as i8))
+    }
+}

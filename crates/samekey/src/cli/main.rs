@@ -1,0 +1,95 @@
+//! The `samekey` command: flags in, words and an exit code out. All else is in the library.
+
+mod bar;
+mod output;
+
+use std::process::ExitCode;
+
+use bar::Bar;
+use clap::{CommandFactory, Parser, Subcommand};
+use output::Printer;
+use samekey::{Delete, Export, Load, Vacuum};
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// Load data by its key, so that no record is lost or doubled.
+#[derive(Parser)]
+#[command(name = "samekey", version, max_term_width = 110)]
+#[command(after_help = "Exit codes: 0 done; 1 the data breaks a rule, and nothing was written; 2 any other trouble.")]
+struct Cli {
+    #[command(subcommand)]
+    verb: Verb,
+    /// Print the report as one JSON object
+    #[arg(long, global = true)]
+    json: bool,
+}
+
+#[derive(Subcommand)]
+enum Verb {
+    /// Load files or tables into a Delta table by key, all or nothing
+    Load(Box<Load>),
+    /// Delete the keys that some data lists
+    Delete(Box<Delete>),
+    /// Write a table's rows out
+    Export(Export),
+    /// Compact a table, and erase its old data
+    Vacuum(Vacuum),
+    /// Print a shell's completion script
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
+}
+
+fn main() -> ExitCode {
+    let cli = match Cli::try_parse() {
+        Ok(cli) => cli,
+        Err(error) if error.use_stderr() && std::env::args_os().any(|word| word == "--json") => {
+            return Printer { json: true }.error(error.to_string().trim().trim_start_matches("error: "));
+        }
+        Err(error) => error.exit(),
+    };
+    let printer = Printer { json: cli.json };
+    // Decoders may panic on a damaged file, which the library reports as an error of its own.
+    std::panic::set_hook(Box::new(|_| ()));
+    std::panic::catch_unwind(|| run(&cli.verb, printer)).unwrap_or_else(|panic| {
+        let cause =
+            panic.downcast_ref::<String>().map(String::as_str).or_else(|| panic.downcast_ref::<&str>().copied());
+        printer.error(&format!("internal error, please report it: {}", cause.unwrap_or("a panic")))
+    })
+}
+
+fn run(verb: &Verb, printer: Printer) -> ExitCode {
+    let ended = match verb {
+        Verb::Load(options) => {
+            let report = samekey::load_with_progress(options, &Bar::new());
+            report.map(|report| printer.report(&report, &options.into, options.rejects.as_deref(), options.dry_run))
+        }
+        Verb::Delete(options) => {
+            let report = samekey::delete_with_progress(options, &Bar::new());
+            report.map(|report| printer.report(&report, &options.from, options.rejects.as_deref(), options.dry_run))
+        }
+        Verb::Export(options) => {
+            let out = options.out.as_deref().filter(|out| out.as_os_str() != "-");
+            if printer.json && out.is_none() && !options.dry_run {
+                return printer
+                    .error("--json prints a report, so the rows need --out FILE; for rows as JSON use --format json");
+            }
+            samekey::export(options).map(|rows| printer.exported(rows, out, options.dry_run))
+        }
+        Verb::Vacuum(options) => {
+            samekey::vacuum(options).map(|done| printer.vacuumed(&done, &options.table, options.dry_run))
+        }
+        Verb::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(*shell, &mut Cli::command(), "samekey", &mut script);
+            Ok(printer.text(String::from_utf8_lossy(&script).trim_end()))
+        }
+    };
+    ended.unwrap_or_else(|error| match error {
+        // The reader of a pipe, such as `head`, has all that it wants.
+        samekey::Error::Io { source, .. } if source.kind() == std::io::ErrorKind::BrokenPipe => ExitCode::SUCCESS,
+        error => printer.error(&error.to_string()),
+    })
+}

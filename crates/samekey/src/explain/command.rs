@@ -1,0 +1,87 @@
+//! Options as the shell command that gives them.
+
+use std::fmt::Display;
+use std::path::Path;
+
+use itertools::Itertools;
+
+use crate::Load;
+use crate::verbs::Verb;
+
+struct Words(Vec<String>);
+
+impl Words {
+    fn each(&mut self, flag: &str, values: impl IntoIterator<Item = impl Display>) -> &mut Self {
+        for value in values.into_iter().map(|value| value.to_string()) {
+            self.0.extend(if value.starts_with('-') {
+                vec![format!("{flag}={value}")]
+            } else {
+                vec![flag.to_owned(), value]
+            });
+        }
+        self
+    }
+
+    fn list(&mut self, flag: &str, names: &[String]) -> &mut Self {
+        self.each(flag, (!names.is_empty()).then(|| names.join(",")))
+    }
+
+    fn switch(&mut self, flag: &str, is_on: bool) -> &mut Self {
+        self.0.extend(is_on.then(|| flag.to_owned()));
+        self
+    }
+}
+
+pub(super) fn command(verb: Verb, options: &Load) -> String {
+    // Taken apart whole, so that a new option cannot be left out.
+    #[rustfmt::skip]
+    let Load {
+        data, into, key, version_by, keep, delete_when, derive, unique, references, rename, drop, types, null, encoding,
+        source, snapshot, scope, each_file, rejects, expect, allow, dry_run, memory, partition_by, deletion_vectors,
+    } = options;
+    let (name, table_flag) = if verb == Verb::Load { ("load", "--into") } else { ("delete", "--from") };
+    let as_argument = |path: &Path| match path.display().to_string() {
+        text if text.starts_with('-') && text != "-" => format!("./{text}"),
+        text => text,
+    };
+    let mut words = Words(
+        ["samekey", name].map(str::to_owned).into_iter().chain(data.iter().map(|path| as_argument(path))).collect(),
+    );
+    words
+        .each(table_flag, [into.display()])
+        .each("--source", source)
+        .each("--derive", derive)
+        .list("--key", key)
+        .list("--version-by", version_by)
+        .each("--keep", keep)
+        .each("--delete-when", delete_when)
+        .each("--unique", unique)
+        .each("--references", references)
+        .each("--rename", rename)
+        .list("--drop", drop)
+        .each("--type", types)
+        .each("--null", null)
+        .each("--encoding", encoding)
+        .list("--partition-by", partition_by)
+        .switch("--deletion-vectors", *deletion_vectors)
+        .switch("--snapshot", *snapshot)
+        .each("--scope", scope)
+        .switch("--each-file", *each_file)
+        .each("--rejects", rejects.as_deref().map(Path::display))
+        .each("--expect", expect)
+        .each("--allow", allow.iter().unique())
+        .each("--memory", memory)
+        .switch("--dry-run", *dry_run);
+    words.0.iter().map(|word| quoted(word)).join(" ")
+}
+
+/// A word as any POSIX shell reads it back, with no quotes where none are needed.
+fn quoted(word: &str) -> String {
+    let is_plain =
+        !word.is_empty() && word.chars().all(|letter| letter.is_ascii_alphanumeric() || "_-./,=:+@".contains(letter));
+    if is_plain {
+        word.to_owned()
+    } else {
+        shlex::try_quote(&word.replace(char::is_control, "?")).unwrap_or_default().into_owned()
+    }
+}

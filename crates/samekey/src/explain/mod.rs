@@ -1,0 +1,197 @@
+//! Turns what the stages found into findings: the cause, some examples, and a command that works.
+
+mod command;
+mod conflicts;
+mod keys;
+
+use arrow::array::{Array, ArrayRef};
+use arrow::datatypes::FieldRef;
+use command::command;
+pub(crate) use conflicts::conflicts;
+use itertools::Itertools;
+use samekey_core::report::{Code, Finding};
+use samekey_core::rows::{Place, Places, RowSet, Rows, count};
+use samekey_core::rules::Assignment;
+use samekey_core::values::{personal, to_text};
+use samekey_core::{Result, names};
+
+use crate::Load;
+use crate::stages::{Run, is_much};
+
+/// How many examples a finding shows.
+pub(crate) const EXAMPLES: usize = 3;
+
+/// A broken rule.
+#[derive(Clone)]
+pub(crate) struct Breach {
+    pub code: Code,
+    /// The finding's count.
+    pub rows: u64,
+    /// The rows of the batch that break it.
+    pub places: Places,
+    pub cause: String,
+    pub examples: Vec<String>,
+    /// What the rejects file says of each row.
+    pub reason: String,
+    /// Whether setting rows aside cannot mend it.
+    pub is_final: bool,
+    pub fix: Fix,
+}
+
+/// The kind of command to suggest.
+#[derive(Clone)]
+pub(crate) enum Fix {
+    /// Other rules, if the table has none yet and the batch has better.
+    Key,
+    Rejects,
+    Allow,
+    Type(String, String),
+    Rename(Vec<Assignment>),
+    Expect(u64),
+    NoSnapshot,
+    /// The table itself is at fault: load it into a new one.
+    Rebuild,
+}
+
+impl Breach {
+    pub fn of_load(code: Code, rows: u64, cause: String, fix: Fix) -> Self {
+        Self { rows, is_final: true, ..Self::of_rows(code, Places::default(), cause, String::new(), fix) }
+    }
+
+    pub fn of_rows(code: Code, places: Places, cause: String, reason: String, fix: Fix) -> Self {
+        Self { code, rows: places.len(), places, cause, examples: Vec::new(), reason, is_final: false, fix }
+    }
+
+    fn is_allowed(&self, run: &Run<'_>) -> bool {
+        self.code == Code::Orphan && run.allows(self.code)
+    }
+
+    pub fn is_set_aside(&self, run: &Run<'_>) -> bool {
+        run.job.rejects.is_some() && !self.is_final && !self.is_allowed(run)
+    }
+
+    pub fn refuses(&self, run: &Run<'_>) -> bool {
+        !self.is_allowed(run) && !self.is_set_aside(run)
+    }
+
+    /// Adds it to `breaches`, as more rows of an earlier one if that has the same reason.
+    pub fn join(self, breaches: &mut Vec<Self>) {
+        match breaches.iter_mut().find(|earlier| {
+            (earlier.code, &earlier.reason, earlier.is_final) == (self.code, &self.reason, self.is_final)
+        }) {
+            Some(earlier) => {
+                earlier.places |= &self.places;
+                earlier.rows = earlier.places.len();
+                earlier.cause =
+                    format!("in {}, {}", samekey_core::report::counted(earlier.rows, "row"), earlier.reason);
+            }
+            None => breaches.push(self),
+        }
+    }
+}
+
+/// A value as a message may show it.
+pub(crate) fn shown(field: &FieldRef, values: &ArrayRef, row: usize) -> Result<String> {
+    let text = to_text(&values.slice(row, 1), None)?;
+    if text.is_null(0) {
+        return Ok("null".to_owned());
+    }
+    let shown = personal::shown(field.name(), text.value(0));
+    Ok(if shown.is_empty() || shown.contains(char::is_whitespace) { format!("\"{shown}\"") } else { shown })
+}
+
+/// A row's values of some columns: `id=7`, or `day=2024-01-01, number=7`.
+pub(crate) fn spelled(rows: &dyn Rows, fields: &[FieldRef], place: Place) -> Result<String> {
+    let values = rows.read(place.part as usize, fields, &RowSet::from([place.row]))?;
+    let pair = |(field, values): (&FieldRef, &ArrayRef)| Ok(format!("{}={}", field.name(), shown(field, values, 0)?));
+    Ok(fields.iter().zip(&values).map(pair).collect::<Result<Vec<_>>>()?.join(", "))
+}
+
+pub(crate) fn findings(run: &Run<'_>, breaches: &[Breach], is_refused: bool) -> Result<Vec<Finding>> {
+    let wants_key =
+        is_refused && run.store.state().is_none() && breaches.iter().any(|breach| matches!(breach.fix, Fix::Key));
+    let better = if wants_key { keys::better(run, breaches)? } else { None };
+    let mut aside = Places::default();
+    breaches.iter().for_each(|breach| aside |= &breach.places);
+    let is_mass_reject = is_much(aside.len(), count(&run.batch)?);
+
+    let finding = |breach: &Breach| {
+        let mut options = run.job.options.clone();
+        let mut lines = breach.examples.clone();
+        match (&breach.fix, &better) {
+            _ if !is_refused => {
+                return Finding::new(breach.code, breach.rows, breach.cause.clone(), &lines, after_loading(run, breach));
+            }
+            (Fix::Key, Some(better)) => {
+                lines.push(better.why.clone());
+                (options.key, options.version_by) = (better.key.clone(), better.version_by.clone());
+            }
+            (Fix::Key, None) if breach.code == Code::NoKey => {
+                lines.push("no column, nor any few of them, identifies these rows; choose the key yourself".to_owned());
+                options.key = vec!["COLUMNS".to_owned()];
+            }
+            (Fix::Key, None) if breach.is_final && breach.code == Code::PersonalKey => options.allow.push(breach.code),
+            (Fix::Key | Fix::Rejects | Fix::NoSnapshot, _) => {
+                if !matches!(breach.fix, Fix::Rejects) && breach.is_final {
+                    (options.snapshot, options.scope, options.expect) = (false, Vec::new(), None);
+                }
+                lines.extend(
+                    effect_of_allowing(breach.code).map(|effect| format!("with --allow {}, {effect}", breach.code)),
+                );
+                options.rejects.get_or_insert_with(unused_rejects_path);
+                options.allow.extend(is_mass_reject.then_some(Code::MassReject));
+            }
+            (Fix::Allow, _) => options.allow.push(breach.code),
+            (Fix::Type(column, name), _) => {
+                options.types.retain(|given| !names::same(&given.column, column));
+                options.types.push(Assignment { column: column.clone(), value: name.clone() });
+            }
+            (Fix::Rename(renames), _) => options.rename.extend(renames.iter().cloned()),
+            (Fix::Expect(rows), _) => options.expect = Some(*rows),
+            (Fix::Rebuild, _) => {
+                lines.push("delete those keys, or copy the sound rows to a new table".to_owned());
+                return Finding::new(breach.code, breach.rows, breach.cause.clone(), &lines, rebuild(run));
+            }
+        }
+        Finding::new(breach.code, breach.rows, breach.cause.clone(), &lines, command(run.job.verb, &options))
+    };
+    let shown = breaches.iter().filter(|breach| !is_refused || !breach.is_allowed(run));
+    Ok(shown.sorted_by_key(|breach| (breach.is_set_aside(run), breach.code)).map(finding).collect())
+}
+
+fn effect_of_allowing(code: Code) -> Option<&'static str> {
+    Some(match code {
+        Code::Collision => "the last row of each key wins",
+        Code::Tie => "the last to arrive wins",
+        Code::NullKey => "null is a key like any other",
+        Code::NullVersion => "a null version is the oldest",
+        Code::Orphan => "they are loaded all the same",
+        _ => return None,
+    })
+}
+
+/// A name that replaces no earlier load's rejects.
+fn unused_rejects_path() -> std::path::PathBuf {
+    let names =
+        (1..).map(|number| if number == 1 { "rejects.csv".into() } else { format!("rejects-{number}.csv").into() });
+    names.into_iter().find(|path: &std::path::PathBuf| !path.exists()).unwrap_or_default()
+}
+
+/// What to do about rows that were set aside or allowed.
+fn after_loading(run: &Run<'_>, breach: &Breach) -> String {
+    let Load { into, source, rejects, .. } = run.job.options.clone();
+    match rejects.filter(|_| breach.is_set_aside(run)) {
+        Some(rejects) => command(run.job.verb, &Load { data: vec![rejects], into, source, ..Load::default() }),
+        None => "load the missing rows into the parent".to_owned(),
+    }
+}
+
+fn rebuild(run: &Run<'_>) -> String {
+    let (rules, table) = (run.rules(), &run.job.options.into);
+    let into = format!("{}-clean", table.display().to_string().trim_end_matches('/')).into();
+    let (key, version_by, unique) = (rules.full_key(), rules.version_by.clone(), rules.unique.clone());
+    let rejects = Some(unused_rejects_path());
+    let options =
+        Load { data: vec![table.clone()], into, key, version_by, unique, keep: rules.keep, rejects, ..Load::default() };
+    command(crate::verbs::Verb::Load, &options)
+}

@@ -1,0 +1,189 @@
+//! Each verb's options. One type serves the command line and the library, so a field has its flag's name.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::Args;
+use samekey_core::report::Code;
+use samekey_core::rules::{Assignment, Columns, Formula, Keep, Reference};
+use samekey_core::{Error, Result};
+use samekey_io::{Format, Scratch};
+
+const RULES: &str = "Rules, which the table remembers";
+const READING: &str = "Reading";
+const THIS_LOAD: &str = "This load";
+const LAYOUT: &str = "Table layout";
+
+/// The options of [`load`](crate::load). Fill in what you need, and end with `..Load::default()`.
+#[derive(Debug, Clone, Default, Args)]
+pub struct Load {
+    /// Files, folders, globs or Delta tables to load; - is standard input
+    #[arg(required = true)]
+    pub data: Vec<PathBuf>,
+    /// The Delta table's folder, made if need be
+    #[arg(long, value_name = "TABLE")]
+    pub into: PathBuf,
+
+    /// The columns that identify a record
+    #[arg(long, value_name = "COLS", value_delimiter = ',', help_heading = RULES)]
+    pub key: Vec<String>,
+    /// The columns that order a key's records: a time or position, then tie-breakers
+    #[arg(long, value_name = "COLS", value_delimiter = ',', help_heading = RULES)]
+    pub version_by: Vec<String>,
+    /// Keep a row for each key (latest, the default) or for each key and version (versions)
+    #[arg(long, value_name = "WHICH", help_heading = RULES)]
+    pub keep: Option<Keep>,
+    /// Records with this value are deletes; the column is not stored
+    #[arg(long, value_name = "COL=VALUE", help_heading = RULES)]
+    pub delete_when: Vec<Assignment>,
+    /// Add a column made of others, as in 'k={day}_{number}'
+    #[arg(long, value_name = "FORMULA", help_heading = RULES)]
+    pub derive: Vec<Formula>,
+    /// A second key, whose values may change
+    #[arg(long, value_name = "COLS", help_heading = RULES)]
+    pub unique: Vec<Columns>,
+    /// Columns that must match a row of a parent, as in 'airport_ref=airports.csv(id)'
+    #[arg(long, value_name = "REF", help_heading = RULES)]
+    pub references: Vec<Reference>,
+    /// Read a column under another name
+    #[arg(long, value_name = "THEIRS=OURS", help_heading = RULES)]
+    pub rename: Vec<Assignment>,
+    /// Leave columns out
+    #[arg(long, value_name = "COLS", value_delimiter = ',', help_heading = RULES)]
+    pub drop: Vec<String>,
+
+    /// Set or change a column's type: text, int, decimal, decimal(18,2), double, boolean, date, timestamp, ...
+    #[arg(long = "type", value_name = "COL=TYPE", help_heading = READING)]
+    pub types: Vec<Assignment>,
+    /// Text that means null, such as NA
+    #[arg(long, value_name = "TEXT", help_heading = READING)]
+    pub null: Vec<String>,
+    /// The encoding of text that is not UTF-8, such as windows-1252
+    #[arg(long, value_name = "NAME", help_heading = READING)]
+    pub encoding: Option<String>,
+
+    /// The system that the data comes from; adds _source as the key's first part
+    #[arg(long, value_name = "NAME", help_heading = THIS_LOAD)]
+    pub source: Option<String>,
+    /// The data is everything there is: delete the keys that it lacks
+    #[arg(long, help_heading = THIS_LOAD)]
+    pub snapshot: bool,
+    /// Limit a snapshot to the rows with this value
+    #[arg(long, value_name = "COL=VALUE", help_heading = THIS_LOAD)]
+    pub scope: Vec<Assignment>,
+    /// Load each file on its own, in name order, and skip those already loaded
+    #[arg(long, help_heading = THIS_LOAD)]
+    pub each_file: bool,
+    /// Write rows that break a rule here, and load the rest
+    #[arg(long, value_name = "FILE", help_heading = THIS_LOAD)]
+    pub rejects: Option<PathBuf>,
+    /// Write nothing unless exactly this many rows are removed
+    #[arg(long, value_name = "N", help_heading = THIS_LOAD)]
+    pub expect: Option<u64>,
+    /// Accept one kind of finding, such as orphan
+    #[arg(long, value_name = "CODE", value_delimiter = ',', help_heading = THIS_LOAD)]
+    pub allow: Vec<Code>,
+    /// Report what would happen, and write nothing
+    #[arg(long, help_heading = THIS_LOAD)]
+    pub dry_run: bool,
+    /// The most memory to use, such as 1GiB; more work spills to TMPDIR [default: half of what there is]
+    #[arg(long, value_name = "SIZE", value_parser = size, help_heading = THIS_LOAD)]
+    pub memory: Option<u64>,
+
+    /// The partition columns of a new table
+    #[arg(long, value_name = "COLS", value_delimiter = ',', help_heading = LAYOUT)]
+    pub partition_by: Vec<String>,
+    /// From now on, mark old rows instead of rewriting their files. Faster, but some readers refuse such tables
+    #[arg(long, help_heading = LAYOUT)]
+    pub deletion_vectors: bool,
+}
+
+/// The options of [`delete`](crate::delete).
+#[derive(Debug, Clone, Default, Args)]
+pub struct Delete {
+    /// Files, folders, globs or Delta tables that list keys, and perhaps versions; - is standard input
+    #[arg(required = true)]
+    pub data: Vec<PathBuf>,
+    /// The Delta table's folder
+    #[arg(long, value_name = "TABLE")]
+    pub from: PathBuf,
+    /// The key, for a table that samekey has not written to yet
+    #[arg(long, value_name = "COLS", value_delimiter = ',')]
+    pub key: Vec<String>,
+    /// The system whose keys these are
+    #[arg(long, value_name = "NAME")]
+    pub source: Option<String>,
+    /// Read a column under another name
+    #[arg(long, value_name = "THEIRS=OURS")]
+    pub rename: Vec<Assignment>,
+    /// Text that means null, such as NA
+    #[arg(long, value_name = "TEXT")]
+    pub null: Vec<String>,
+    /// The encoding of text that is not UTF-8, such as windows-1252
+    #[arg(long, value_name = "NAME")]
+    pub encoding: Option<String>,
+    /// Write rows that break a rule here, and delete the rest
+    #[arg(long, value_name = "FILE")]
+    pub rejects: Option<PathBuf>,
+    /// Write nothing unless exactly this many rows are removed
+    #[arg(long, value_name = "N")]
+    pub expect: Option<u64>,
+    /// Accept one kind of finding, such as replay
+    #[arg(long, value_name = "CODE", value_delimiter = ',')]
+    pub allow: Vec<Code>,
+    /// Report what would happen, and write nothing
+    #[arg(long)]
+    pub dry_run: bool,
+    /// The most memory to use, such as 1GiB [default: half of what there is]
+    #[arg(long, value_name = "SIZE", value_parser = size)]
+    pub memory: Option<u64>,
+}
+
+/// The options of [`export`](crate::export).
+#[derive(Debug, Clone, Default, Args)]
+pub struct Export {
+    /// A Delta table, or any data that load takes
+    pub table: PathBuf,
+    /// The file to write, whose ending gives the format [default: standard output]
+    #[arg(long, value_name = "FILE")]
+    pub out: Option<PathBuf>,
+    /// csv (the default), tsv, jsonl, json, parquet or arrow
+    #[arg(long)]
+    pub format: Option<Format>,
+    /// Count the rows, and write nothing
+    #[arg(long)]
+    pub dry_run: bool,
+}
+
+/// The options of [`vacuum`](crate::vacuum).
+#[derive(Debug, Clone, Default, Args)]
+pub struct Vacuum {
+    /// The Delta table's folder
+    pub table: PathBuf,
+    /// How long old data is kept, such as 12h, 30d or 0 [default: the table's own setting, or 7d]
+    #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration, alias = "retention")]
+    pub retain: Option<Duration>,
+    /// Report what would happen, and change nothing
+    #[arg(long)]
+    pub dry_run: bool,
+}
+
+fn size(given: &str) -> Result<u64> {
+    parse_size::parse_size(given)
+        .map_err(|_| Error::Syntax { given: given.to_owned(), expected: "a size such as 512MiB or 4GiB" })
+}
+
+/// Scratch space for a process that may use `memory`.
+pub(crate) fn scratch(memory: Option<u64>) -> Result<Scratch> {
+    const LEAST: u64 = 16_000_000;
+    if memory.is_some_and(|memory| memory < LEAST) {
+        return Err(Error::usage("--memory", "must be at least 16MB, and have a unit"));
+    }
+    let half_of_all = || {
+        let mut system = sysinfo::System::new();
+        system.refresh_memory();
+        let total = system.cgroup_limits().map_or(u64::MAX, |limits| limits.total_memory).min(system.total_memory());
+        (total / 2).max(LEAST)
+    };
+    Ok(Scratch::new(usize::try_from(memory.unwrap_or_else(half_of_all)).unwrap_or(usize::MAX)))
+}

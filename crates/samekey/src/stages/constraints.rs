@@ -1,0 +1,252 @@
+//! The fourth stage: `--unique` and `--references` on the planned rows, and the key of a table that others wrote to.
+
+use arrow::datatypes::{DataType, FieldRef};
+use itertools::Itertools;
+use rayon::prelude::*;
+use samekey_core::plan::Groups;
+use samekey_core::report::{Code, counted, listed};
+use samekey_core::rows::{Bucket, Chain, Meeting, Place, Places, Rows, Side, Spooled, Subset, field};
+use samekey_core::rules::Reference;
+use samekey_core::{Error, Result, names};
+
+use super::settle::resolved;
+use super::{Outcome, Run};
+use crate::batch::{Dataset, with_dataset};
+use crate::explain::{Breach, EXAMPLES, Fix, spelled};
+
+impl Run<'_> {
+    /// Whether the stored rows themselves may break a rule: another tool wrote them, or a new type may join two.
+    pub(super) fn must_prove(&self) -> bool {
+        let labels = [self.rules().labels(), self.rules().identity()].concat();
+        let mut pairs = self.store.fields().into_iter().flatten().zip(&self.batch.fields);
+        let is_label = |name: &str| labels.iter().any(|label| names::same(label, name));
+        !self.store.is_proved() || pairs.any(|(old, new)| old.data_type() != new.data_type() && is_label(new.name()))
+    }
+
+    fn named(&self, flag: &'static str, names: &[String]) -> Result<Vec<FieldRef>> {
+        Ok(self.batch.fields_at(&self.batch.positions(flag, names)?))
+    }
+}
+
+/// The table as an outcome leaves it.
+struct After<'a> {
+    run: &'a Run<'a>,
+    outcome: &'a Outcome,
+    inserted: Subset<'a>,
+    kept: Subset<'a>,
+}
+
+impl<'a> After<'a> {
+    fn new(run: &'a Run<'a>, outcome: &'a Outcome) -> Result<Self> {
+        let mut kept = Subset::whole(run.store.rows())?.without(&outcome.removed);
+        outcome.patches.iter().for_each(|patch| kept.live[patch.part] -= &patch.rows);
+        Ok(Self { run, outcome, inserted: Subset::at(&run.batch, &outcome.inserts), kept })
+    }
+
+    /// The rows that the load writes. They are also the first parts of [`Self::all`].
+    fn written(&self) -> Chain<'_> {
+        Chain::new(&[&self.inserted, &self.outcome.merged, &self.outcome.patched])
+    }
+
+    fn all(&self) -> Chain<'_> {
+        Chain::new(&[&self.inserted, &self.outcome.merged, &self.outcome.patched, &self.kept])
+    }
+
+    /// The row of the batch that a row of `chain` came from.
+    fn origin(&self, chain: &Chain<'_>, place: Place) -> Option<Place> {
+        match chain.locate(place) {
+            (0, place) => Some(place),
+            (1, place) => Some(self.outcome.merged_origins[place.part as usize][place.row as usize]),
+            (2, place) => Some(self.outcome.patched_origins[place.part as usize][place.row as usize]),
+            _ => None,
+        }
+    }
+
+    /// A breach by `places` of `chain`, with their `fields` as examples.
+    fn breach(&self, chain: &Chain<'_>, places: &Places, fields: &[FieldRef], breach: Breach) -> Result<Breach> {
+        let first = places.iter().map(|place| (self.origin(chain, place), place)).k_smallest(EXAMPLES);
+        let example = |(origin, place): (Option<Place>, Place)| {
+            let whereabouts = origin.map_or("the table".to_owned(), |origin| self.run.batch.whereabouts(origin));
+            Ok(format!("{whereabouts} has {}", spelled(chain, fields, place)?))
+        };
+        let examples = first.map(example).collect::<Result<Vec<_>>>()?.into_iter().dedup().collect();
+        Ok(Breach { examples, places: places.iter().filter_map(|place| self.origin(chain, place)).collect(), ..breach })
+    }
+}
+
+/// How some rows' keys are shared.
+#[derive(Default)]
+struct Matches {
+    /// Those whose key no stored row has.
+    unmatched: Places,
+    /// Those whose key any other row has.
+    repeated: Places,
+    /// How many more rows there are than keys.
+    surplus: u64,
+}
+
+fn matches(run: &Run<'_>, new: Side<'_>, stored: Side<'_>) -> Result<Matches> {
+    let met = Meeting { new, stored, carry: new.key, always: &[], spool: run.job.spool }.run()?;
+    let of_bucket = |bucket: &Bucket<'_>| {
+        let (key, places) = bucket.new_rows()?;
+        let groups = Groups::new(&key, &bucket.candidates().read(stored.key)?)?;
+        let rows_where = |test: fn(usize, usize) -> bool| {
+            let picked = groups.iter().filter(|(new, stored)| test(new.len(), stored.len()));
+            picked.flat_map(|(new, _)| new.iter().map(|&row| places[row as usize])).collect()
+        };
+        let surplus = groups.iter().map(|(new, stored)| (new.len() - usize::from(stored.is_empty())) as u64).sum();
+        Ok(Matches {
+            unmatched: rows_where(|_, stored| stored == 0),
+            repeated: rows_where(|new, stored| new + stored > 1),
+            surplus,
+        })
+    };
+    let mut total = Matches { unmatched: met.alone.into(), ..Matches::default() };
+    for found in met.buckets.par_iter().map(of_bucket).collect::<Result<Vec<_>>>()? {
+        total.unmatched |= &found.unmatched;
+        total.repeated |= &found.repeated;
+        total.surplus += found.surplus;
+    }
+    Ok(total)
+}
+
+fn names_of(fields: &[FieldRef]) -> String {
+    listed(fields.iter().map(|field| field.name()))
+}
+
+pub(super) fn check_new_rows(run: &Run<'_>, outcome: &Outcome) -> Result<Vec<Breach>> {
+    let rules = run.rules();
+    if (rules.unique.is_empty() && rules.references.is_empty()) || outcome.counts.inserted + outcome.counts.updated == 0
+    {
+        return Ok(Vec::new());
+    }
+    let mut after = After::new(run, outcome)?;
+    after.kept = after.kept.without(&super::snapshot::absent(run, outcome)?.0);
+    let written = after.written();
+    let mut breaches = Vec::new();
+    for unique in &rules.unique {
+        let key = &run.named("--unique", &unique.0)?;
+        let found =
+            matches(run, Side { rows: &Subset::whole(&written)?.filled(key)?, key }, Side { rows: &after.kept, key })?;
+        if found.surplus > 0 {
+            let cause =
+                format!("{} must be unique, and {} would repeat a value", names_of(key), counted(found.surplus, "row"));
+            let reason = format!("another row has the same {}", names_of(key));
+            let breach = Breach {
+                rows: found.surplus,
+                ..Breach::of_rows(Code::RepeatedKey, Places::default(), cause, reason, Fix::Rejects)
+            };
+            breaches.push(after.breach(&written, &found.repeated, key, breach)?);
+        }
+    }
+    for reference in &rules.references {
+        let path = resolved(&resolved(&run.job.options.into).join(&reference.parent));
+        let name = std::env::current_dir()
+            .ok()
+            .and_then(|here| Some(path.strip_prefix(here).ok()?.to_owned()))
+            .unwrap_or(path.clone());
+        let orphans = |parent: Dataset<'_>| orphans(&after, reference, parent, &name.display().to_string());
+        breaches.extend(match reference.parent.as_str() {
+            "." => orphans(Dataset { rows: &after.all(), fields: &run.batch.fields, state: Some(&run.state) })?,
+            _ => with_dataset(&name, &reference.parent_columns.clone().unwrap_or_default().0, run.job.spool, orphans)?,
+        });
+    }
+    Ok(breaches)
+}
+
+fn orphans(after: &After<'_>, reference: &Reference, parent: Dataset<'_>, parent_name: &str) -> Result<Option<Breach>> {
+    let (run, parent_rules) = (after.run, parent.state.map(|state| state.rules.clone()).unwrap_or_default());
+    let (mut ours, mut theirs) = (
+        reference.columns.0.clone(),
+        reference.parent_columns.clone().map_or(parent_rules.key.clone(), |names| names.0),
+    );
+    if parent_rules.sources && (run.rules().sources || ours.len() > theirs.len()) {
+        (ours, theirs) = (run.rules().sourced(&ours), parent_rules.sourced(&theirs));
+    }
+    if ours.len() != theirs.len() {
+        let problem = format!(
+            "needs the matching columns of {parent_name} in brackets, as in '{}={parent_name}(id)'",
+            reference.columns
+        );
+        return Err(Error::usage("--references", problem));
+    }
+    let known = parent.fields.iter().map(|field| field.name().as_str()).collect_vec();
+    let pair = |(ours, name): (FieldRef, &String)| {
+        let theirs = parent.fields.iter().find(|field| names::same(field.name(), name));
+        let theirs = theirs.ok_or_else(|| Error::unknown_column("--references", name, parent_name, &known))?;
+        // Labels of two types are the same if they are spelled the same.
+        let as_text = |named: &FieldRef| field(named.name(), DataType::Utf8);
+        Ok(if ours.data_type() == theirs.data_type() {
+            (ours, theirs.clone())
+        } else {
+            (as_text(&ours), as_text(theirs))
+        })
+    };
+    let (ours, theirs): (Vec<_>, Vec<_>) =
+        run.named("--references", &ours)?.into_iter().zip(&theirs).map(pair).collect::<Result<_>>()?;
+    let written = after.written();
+    let children = Subset::whole(&written)?.filled(&ours)?;
+    let orphans =
+        matches(run, Side { rows: &children, key: &ours }, Side { rows: parent.rows, key: &theirs })?.unmatched;
+    if orphans.is_empty() {
+        return Ok(None);
+    }
+    let reason = format!("{} matches no {} in {parent_name}", names_of(&ours), names_of(&theirs));
+    let cause = format!("in {}, {reason}", counted(orphans.len(), "row"));
+    let breach =
+        Breach { rows: orphans.len(), ..Breach::of_rows(Code::Orphan, Places::default(), cause, reason, Fix::Rejects) };
+    after.breach(&written, &orphans, &ours, breach).map(Some)
+}
+
+/// Proves the keys on every row that the load would leave, if the stored rows are in doubt.
+pub(super) fn prove_table(run: &Run<'_>, outcome: &Outcome) -> Result<Vec<Breach>> {
+    if !run.must_prove() {
+        return Ok(Vec::new());
+    }
+    let after = After::new(run, outcome)?;
+    let (all, table, nothing) = (after.all(), run.job.options.into.display(), Spooled::default());
+    let mut breaches = Vec::new();
+    let mut add = |code, rows: u64, places: &Places, fields: &[FieldRef], cause: String| {
+        let breach = after.breach(&all, places, fields, Breach::of_load(code, rows, cause, Fix::Rebuild))?;
+        breaches.push(Breach { places: Places::default(), ..breach });
+        Ok::<_, Error>(())
+    };
+    let key = run.key_fields();
+    if !run.allows(Code::NullKey) {
+        let blank = Subset::whole(&all)?.without(&Subset::whole(&all)?.filled(&key)?.live.into());
+        if blank.count() > 0 {
+            let cause = format!(
+                "{table} holds {} whose key {} is null or blank",
+                counted(blank.count(), "row"),
+                names_of(&key)
+            );
+            add(Code::NullKey, blank.count(), &blank.live.into(), &key, cause)?;
+        }
+    }
+    let uniques = run.rules().unique.iter().map(|unique| (unique.0.clone(), true));
+    for (names, nulls_differ) in [(run.rules().identity(), false)].into_iter().chain(uniques) {
+        let key = &run.named("--key", &names)?;
+        let rows = Subset::whole(if nulls_differ { &after.kept as &dyn Rows } else { &all })?;
+        let rows = if nulls_differ { Subset::at(&all, &shifted(rows.filled(key)?, &all)) } else { rows };
+        let found = matches(run, Side { rows: &rows, key }, Side { rows: &nothing, key })?;
+        if found.surplus > 0 {
+            let by = if run.store.state().is_some() && !run.store.is_proved() {
+                "another tool has written to it, and "
+            } else {
+                ""
+            };
+            let cause = format!(
+                "{} does not identify a row of {table}: {by}it holds {} too many",
+                names_of(key),
+                counted(found.surplus, "row")
+            );
+            add(Code::RepeatedKey, found.surplus, &found.repeated, key, cause)?;
+        }
+    }
+    Ok(breaches)
+}
+
+/// The places in `all` of some of the kept rows, which are its last parts.
+fn shifted(kept: Subset<'_>, all: &Chain<'_>) -> Places {
+    [vec![Default::default(); all.parts() - kept.parts()], kept.live].concat().into()
+}

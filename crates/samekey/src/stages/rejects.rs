@@ -1,0 +1,131 @@
+//! The file of rows that were set aside: their values as the input spelled them, and where each was and why.
+
+use std::path::Path;
+use std::sync::{Arc, OnceLock};
+
+use arrow::array::{ArrayRef, StringArray};
+use arrow::datatypes::{DataType, FieldRef};
+use itertools::Itertools;
+use samekey_core::rows::{Held, Place, Places, RowSet, Rows, Spool, Spooled, batch, field};
+use samekey_core::values::to_text;
+use samekey_core::{Error, Result, names};
+use samekey_io::read::{Chunk, Options, read};
+use samekey_io::write::{Output, Table};
+use samekey_io::{Format, Location};
+
+use super::Run;
+use super::settle::resolved;
+use crate::Load;
+use crate::batch::{REJECT_COLUMNS, refuse_malformed};
+use crate::explain::Breach;
+
+pub(crate) struct Rejects<'a> {
+    path: &'a Path,
+    spool: &'a dyn Spool,
+    /// A drop folder's files are never read twice, so their rejects add up.
+    appends: bool,
+    /// What the file held before this load's first attempt.
+    earlier: OnceLock<Spooled>,
+}
+
+impl<'a> Rejects<'a> {
+    pub fn new(options: &'a Load, spool: &'a dyn Spool) -> Option<Self> {
+        Some(Self { path: options.rejects.as_deref()?, spool, appends: options.each_file, earlier: OnceLock::new() })
+    }
+
+    /// The file must not replace an input, nor turn up as one next time.
+    pub fn check_path(options: &Load, locations: &[Location]) -> Result<()> {
+        let Some(rejects) = options.rejects.as_deref().map(resolved) else { return Ok(()) };
+        let inputs = locations.iter().map(Location::path).filter(|_| rejects.exists());
+        let mut taken = options.data.iter().map(|path| path.as_path()).chain([options.into.as_path()]).chain(inputs);
+        if taken.any(|path| rejects.starts_with(resolved(path))) || options.rejects.as_deref() == Some(Path::new("-")) {
+            return Err(Error::usage("--rejects", "needs a file of its own, outside the data and the table"));
+        }
+        Ok(())
+    }
+
+    pub(super) fn write(&self, run: &Run<'_>, breaches: &[Breach]) -> Result<()> {
+        let breaches = breaches.iter().filter(|breach| breach.is_set_aside(run)).collect_vec();
+        if breaches.is_empty() && self.appends && self.path.exists() {
+            return Ok(());
+        }
+        let mut places = Places::default();
+        breaches.iter().for_each(|breach| places |= &breach.places);
+        let mut held = self.earlier()?.clone();
+        for part in 0..run.batch.parts() {
+            let rows = places.of_part(part);
+            for (piece, rows) in run
+                .batch
+                .pieces(part)
+                .iter()
+                .map(|piece| (piece, piece.share(&rows)))
+                .filter(|(_, rows)| !rows.is_empty())
+            {
+                let (chunk, input) = (piece.chunk, &run.batch.inputs[piece.input]);
+                let malformed = |row: u32| {
+                    chunk
+                        .malformed
+                        .binary_search_by_key(&row, |malformed| malformed.row)
+                        .ok()
+                        .map(|at| &chunk.malformed[at])
+                };
+                let reason = |row: u32| {
+                    let broken = breaches
+                        .iter()
+                        .filter(|breach| breach.places.contains(Place { part: part as u32, row: row + piece.start }));
+                    Some(
+                        broken
+                            .map(|breach| {
+                                format!("{}: {}", breach.code, malformed(row).map_or(&breach.reason, |row| &row.cause))
+                            })
+                            .join("; "),
+                    )
+                };
+                let added: [StringArray; 4] = [
+                    StringArray::new_repeated(&input.name, rows.len() as usize),
+                    rows.iter().map(|row| Some(chunk.line(row).to_string())).collect(),
+                    rows.iter().map(reason).collect(),
+                    rows.iter().map(|row| malformed(row).map(|row| &row.text)).collect(),
+                ];
+                let has_text = rows.iter().any(|row| malformed(row).is_some());
+                held.0.push(self.hold(
+                    chunk,
+                    &rows,
+                    REJECT_COLUMNS.into_iter().zip(added).take(3 + usize::from(has_text)).collect(),
+                )?);
+            }
+        }
+
+        let theirs = run.job.inputs.iter().flat_map(|input| input.header.iter().flatten()).map(String::as_str);
+        let met = held.0.iter().flat_map(|held| held.schema().fields()).map(|field| field.name().as_str());
+        let names = theirs.chain(met).chain(REJECT_COLUMNS.into_iter().take(3)).unique_by(|name| names::fold(name));
+        let names = names.sorted_by_key(|name| REJECT_COLUMNS.iter().position(|added| added == name));
+        let fields: Vec<FieldRef> = names.map(|name| field(name, DataType::Utf8)).collect();
+        let table = Table { rows: &held, fields: &fields, decimals: &[] };
+        let mut output = Output::draft(table, Format::of(self.path).unwrap_or(Format::Csv), self.path)?;
+        output.sync()?;
+        output.publish()
+    }
+
+    fn earlier(&self) -> Result<&Spooled> {
+        if self.earlier.get().is_none() && self.appends && self.path.is_file() {
+            let options = Options { null: &[], encoding: None, labels: &[], spool: self.spool, progress: &|_| () };
+            let input = [read(&Location::File(self.path.into()), options)?];
+            refuse_malformed(&input, "correct it, or give --rejects another file")?;
+            let held = input[0].chunks.iter().map(|chunk| self.hold(chunk, &chunk.live()?, Vec::new()));
+            drop(self.earlier.set(Spooled(held.try_collect()?)));
+        }
+        Ok(self.earlier.get_or_init(Spooled::default))
+    }
+
+    /// Some rows of a chunk as text, with the `added` columns in place of any that have their names.
+    fn hold(&self, chunk: &Chunk, rows: &RowSet, added: Vec<(&str, StringArray)>) -> Result<Arc<dyn Held>> {
+        let own =
+            chunk.fields.iter().positions(|field| !added.iter().any(|(name, _)| name == field.name())).collect_vec();
+        let texts = chunk.read(&own, rows)?.iter().map(|column| to_text(column, None)).collect::<Result<Vec<_>>>()?;
+        let named = own.iter().map(|&at| chunk.fields[at].name().as_str()).zip(texts).chain(added);
+        let (fields, columns): (Vec<_>, Vec<_>) =
+            named.map(|(name, texts)| (field(name, DataType::Utf8), Arc::new(texts) as ArrayRef)).unzip();
+        self.spool.hold(batch(&fields, columns, rows.len() as usize)?)
+    }
+}

@@ -1,0 +1,282 @@
+//! The first stage: the rules, the columns and their types.
+
+use std::path::{Component, Path, PathBuf};
+
+use arrow::datatypes::DataType;
+use itertools::Itertools;
+use samekey_core::report::{Code, counted, listed, printable};
+use samekey_core::rows::{Rows, count};
+use samekey_core::rules::{Assignment, Reading, Reference, Rules, SOURCE};
+use samekey_core::store::{State, Store};
+use samekey_core::values::type_name;
+use samekey_core::{Error, Result, names};
+
+use super::{Job, Run};
+use crate::Load;
+use crate::batch::{Batch, Shape, Unfit, refuse_malformed};
+use crate::explain::{Breach, Fix, shown};
+use crate::verbs::Verb;
+
+/// `path` with links followed as far as it exists, and no `.` or `..`.
+pub(super) fn resolved(path: &Path) -> PathBuf {
+    let mut resolved = PathBuf::new();
+    for step in std::path::absolute(path).unwrap_or_else(|_| path.into()).components() {
+        if step == Component::ParentDir {
+            resolved.pop();
+        } else {
+            resolved.push(step);
+        }
+        resolved = resolved.canonicalize().unwrap_or(resolved);
+    }
+    resolved
+}
+
+/// What the table will remember after this load, and how this load's source is read.
+pub(crate) fn state_after(options: &Load, store: &dyn Store) -> Result<(State, Reading)> {
+    check_options(options)?;
+    // A parent is remembered by its way from the table, so that it is found from any folder and can move with it.
+    let from_table = |reference: &Reference| {
+        let way =
+            pathdiff::diff_paths(resolved(Path::new(&reference.parent)), resolved(&options.into)).unwrap_or_default();
+        Reference {
+            parent: if way.as_os_str().is_empty() { ".".to_owned() } else { way.display().to_string() },
+            ..reference.clone()
+        }
+    };
+    let sources =
+        options.source.is_some() || options.key.len() > 1 && store.state().is_some_and(|state| state.rules.sources);
+    let given = Rules {
+        key: trimmed(&options.key).into_iter().filter(|name| !sources || name != SOURCE).collect(),
+        sources,
+        version_by: trimmed(&options.version_by),
+        keep: options.keep,
+        unique: options.unique.clone(),
+        references: options.references.iter().map(from_table).collect(),
+        derive: options.derive.clone(),
+        delete_when: options.delete_when.clone(),
+        allow: options.allow.iter().copied().filter(|code| code.is_remembered()).collect(),
+    };
+    let mut state = store.state().cloned().unwrap_or_default();
+    state.rules = if store.state().is_some() { state.rules.agree_with(&given)? } else { given };
+    state.rules.validate()?;
+    let source = options.source.as_deref().unwrap_or_default().trim();
+    let mut reading = state.readings.get(source).cloned().unwrap_or_default();
+    reading.extend(&options.rename, &trimmed(&options.drop));
+    if reading != Reading::default() {
+        state.readings.insert(source.to_owned(), reading.clone());
+    }
+    Ok((state, reading))
+}
+
+fn trimmed(names: &[String]) -> Vec<String> {
+    names.iter().map(|name| name.trim().to_owned()).collect()
+}
+
+fn check_options(options: &Load) -> Result<()> {
+    let clashes = [
+        (!options.scope.is_empty() && !options.snapshot, "--scope", "limits a snapshot, so it needs --snapshot"),
+        (options.each_file && options.expect.is_some(), "--expect", "counts one load, and --each-file makes many"),
+        (options.source.as_ref().is_some_and(|name| name.trim().is_empty()), "--source", "needs a name"),
+        (
+            options.references.iter().any(|rule| rule.parent == "-"),
+            "--references",
+            "needs a parent that is a file or table",
+        ),
+        (
+            options.into.as_os_str().is_empty() || options.into == Path::new("-"),
+            "--into",
+            "needs the folder of a table",
+        ),
+    ];
+    clashes
+        .into_iter()
+        .find(|(clashes, ..)| *clashes)
+        .map_or(Ok(()), |(_, flag, problem)| Err(Error::usage(flag, problem)))
+}
+
+/// A run that can go on only if there are no breaches.
+pub(super) fn run<'a>(job: &'a Job<'a>, store: &'a dyn Store) -> Result<(Run<'a>, Vec<Breach>)> {
+    let (options, stored) = (job.options, store.fields().cloned().unwrap_or_default());
+    let (mut state, reading) = state_after(options, store)?;
+    let rules = state.rules.clone();
+    let shape = Shape {
+        rules: &rules,
+        reading: &reading,
+        source: options.source.as_deref().map(str::trim),
+        verb: job.verb,
+        stored: &stored,
+    };
+    if job.rejects.is_none() {
+        refuse_malformed(job.inputs, "correct it, or set such rows aside with --rejects FILE")?;
+    }
+    let mut batch = Batch::new(job.inputs, shape)?;
+    let is_blank = job.inputs.iter().all(|input| input.header.is_none()) && count(&batch)? == 0;
+    if is_blank && stored.is_empty() {
+        return Err(Error::unreadable(&batch.name(), None, "is empty, so it gives a new table no columns"));
+    }
+    if !is_blank {
+        check_named_columns(job, store, &reading)?;
+    }
+    let is_everything = options.snapshot && options.scope.is_empty() && !rules.sources;
+    let unfit = batch.settle(Some(store), &options.types, is_everything, &mut state.columns)?;
+    if job.verb == Verb::Delete {
+        // A list of keys says nothing of how records are read.
+        state.readings = store.state().map(|state| state.readings.clone()).unwrap_or_default();
+    }
+
+    let mut breaches: Vec<Breach> = unfit.iter().map(unfit_breach).try_collect()?;
+    let mut run = Run { job, store, state, batch, key: Vec::new(), version: Vec::new(), partition_by: Vec::new() };
+    if job.verb == Verb::Load && !run.allows(Code::RenamedColumn) {
+        breaches.extend(renamed(&run, shape)?);
+    }
+    if rules.key.is_empty() {
+        let cause = format!("{} has no key yet, and samekey never guesses one", options.into.display());
+        breaches.push(Breach::of_load(Code::NoKey, count(&run.batch)?, cause, Fix::Key));
+    }
+    run.version = run.batch.positions("--version-by", &rules.version_by)?;
+    if breaches.is_empty() {
+        run.key = run.batch.positions("--key", &rules.full_key())?;
+        run.partition_by = partition_by(&run)?;
+        check_key(&run)?;
+    }
+    Ok((run, breaches))
+}
+
+/// A misspelled `--drop` would leak a column, and a misspelled `--delete-when` would store deletes as rows.
+fn check_named_columns(job: &Job<'_>, store: &dyn Store, reading: &Reading) -> Result<()> {
+    let options = job.options;
+    if options.rename.is_empty() && options.drop.is_empty() && options.delete_when.is_empty() {
+        return Ok(());
+    }
+    let chunks =
+        job.inputs.iter().flat_map(|input| &input.chunks).flat_map(|chunk| &chunk.fields).map(|field| field.name());
+    let theirs = job
+        .inputs
+        .iter()
+        .flat_map(|input| input.header.iter().flatten())
+        .chain(chunks)
+        .map(String::as_str)
+        .unique()
+        .collect_vec();
+    let has = |name: &str| {
+        theirs.iter().any(|theirs| {
+            names::same(theirs, name.trim())
+                || reading.name_of(theirs).is_some_and(|ours| names::same(ours, name.trim()))
+        })
+    };
+    let old = store.state().cloned().unwrap_or_default();
+    let old_reading =
+        old.readings.get(options.source.as_deref().unwrap_or_default().trim()).cloned().unwrap_or_default();
+    let is_renamed_away =
+        |name: &str| reading.rename.iter().any(|rename| names::same(&rename.value, name) && has(&rename.column));
+    let renames = options.rename.iter().filter(|rename| !old_reading.rename.contains(rename) && !has(&rename.value));
+    let drops = options.drop.iter().filter(|name| old_reading.name_of(name.trim()).is_some() && !is_renamed_away(name));
+    let marks = options.delete_when.iter().filter(|_| store.state().is_none());
+    let mut named = renames
+        .map(|rename| ("--rename", &rename.column))
+        .chain(drops.map(|name| ("--drop", name)))
+        .chain(marks.map(|mark| ("--delete-when", &mark.column)));
+    named
+        .find(|(_, name)| !has(name))
+        .map_or(Ok(()), |(flag, name)| Err(Error::unknown_column(flag, name, "the data", &theirs)))
+}
+
+fn partition_by(run: &Run<'_>) -> Result<Vec<usize>> {
+    let given = run.batch.positions("--partition-by", &trimmed(&run.job.options.partition_by))?;
+    let stored = run.batch.positions("--partition-by", run.store.partition_by())?;
+    if !given.iter().all_unique() {
+        return Err(Error::usage("--partition-by", "names a column twice"));
+    }
+    if run.store.fields().is_none() || given == stored {
+        return Ok(given);
+    }
+    if given.is_empty() {
+        return Ok(stored);
+    }
+    let spelled =
+        |names: &[String]| if names.is_empty() { "not set".to_owned() } else { format!("`{}`", names.join(",")) };
+    let (stored, given) = (spelled(run.store.partition_by()), spelled(&run.job.options.partition_by));
+    Err(Error::RulesDiffer { flag: "--partition-by", stored, given })
+}
+
+/// Every file with a header must have the key, and a key must be made of plain values.
+fn check_key(run: &Run<'_>) -> Result<()> {
+    let (batch, rules) = (&run.batch, run.rules());
+    let unique: Vec<_> =
+        rules.unique.iter().map(|unique| batch.positions("--unique", &unique.0)).flatten_ok().try_collect()?;
+    let references: Vec<_> = rules
+        .references
+        .iter()
+        .map(|rule| batch.positions("--references", &rule.columns.0))
+        .flatten_ok()
+        .try_collect()?;
+    for (flag, columns) in
+        [("--key", &run.key), ("--version-by", &run.version), ("--unique", &unique), ("--references", &references)]
+    {
+        if let Some(nested) = batch.fields_at(columns).iter().find(|field| field.data_type().is_nested()) {
+            return Err(Error::usage(
+                flag,
+                format!("cannot use `{}`, which is a {}", nested.name(), type_name(nested.data_type())),
+            ));
+        }
+    }
+    if rules.sources && run.store.fields().is_some_and(|stored| stored.find(SOURCE).is_none()) {
+        return Err(Error::usage(
+            "--source",
+            format!("needs a {SOURCE} column, which this table lacks; load into a new table"),
+        ));
+    }
+    for piece in (0..batch.parts()).flat_map(|part| batch.pieces(part)) {
+        let input = &batch.inputs[piece.input];
+        let lacks = |&&column: &&usize| !batch.supplies(piece, column);
+        let Some((header, &column)) = input.header.as_ref().zip(run.key.iter().find(lacks)) else { continue };
+        let name = batch.fields[*batch.formula_inputs(column).iter().find(lacks).unwrap_or(&column)].name();
+        if name == SOURCE {
+            return Err(Error::usage("--source", "is needed, since this table keeps the keys of its sources apart"));
+        }
+        return Err(Error::unknown_column(
+            "the key",
+            name,
+            &input.name,
+            &header.iter().map(String::as_str).collect_vec(),
+        ));
+    }
+    Ok(())
+}
+
+fn renamed(run: &Run<'_>, shape: Shape<'_>) -> Result<Option<Breach>> {
+    let mut differences = run.job.inputs.iter().map(|input| (input, shape.differences(input)));
+    let Some((input, (mut lacking, mut new))) =
+        differences.find(|(_, (lacking, new))| !lacking.is_empty() && !new.is_empty())
+    else {
+        return Ok(None);
+    };
+    let spelled = |names: &[String]| listed(names.iter().take(8).map(|name| printable(name)));
+    let cause = format!(
+        "{} lacks {} and brings {}, which may be the same under a new name; if they are different columns, use --allow renamed-column",
+        input.name,
+        spelled(&lacking),
+        spelled(&new)
+    );
+    let mut renames = Vec::new();
+    let likeliest = |lacking: &[String], new: &[String]| {
+        let pairs = (0..lacking.len().min(30)).cartesian_product(0..new.len().min(30));
+        pairs.min_by_key(|&(ours, theirs)| ((1.0 - names::likeness(&lacking[ours], &new[theirs])) * 1000.0) as u32)
+    };
+    while let Some((ours, theirs)) = likeliest(&lacking, &new) {
+        renames.push(Assignment { column: new.remove(theirs), value: lacking.remove(ours) });
+    }
+    let rows = input.chunks.iter().map(|chunk| Ok(chunk.live()?.len())).sum::<Result<u64>>()?;
+    Ok(Some(Breach::of_load(Code::RenamedColumn, rows, cause, Fix::Rename(renames))))
+}
+
+fn unfit_breach(Unfit { stored, wanted, rows, example }: &Unfit) -> Result<Breach> {
+    let (name, example) = (stored.name(), shown(stored, example, 0)?);
+    let cause = format!(
+        "{} that the table holds in {name} would not fit {}, such as {example}",
+        counted(*rows, "value"),
+        type_name(wanted)
+    );
+    let keep = if stored.data_type().is_nested() { &DataType::Utf8 } else { stored.data_type() };
+    Ok(Breach::of_load(Code::Type, *rows, cause, Fix::Type(name.clone(), type_name(keep))))
+}
