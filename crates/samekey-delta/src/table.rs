@@ -58,6 +58,9 @@ impl DeltaTable {
             Files::new(root, memory.iter().flat_map(|memory| memory.deletes.clone()).collect(), Vec::new(), None)?;
         rows.keeps_indexes = access.writes() && memory.is_some();
         deletes.keeps_indexes = rows.keeps_indexes;
+        let spelling =
+            |field: &FieldRef| Some((field.clone(), memory.as_ref()?.state.columns.get(field.name())?.decimals?));
+        rows.spellings = fields.iter().filter_map(spelling).collect();
         Ok(Self { root: root.into(), log: Some(log), txn, memory, fields, rows, deletes, _locks })
     }
 

@@ -6,5 +6,5 @@ pub mod read;
 mod scratch;
 pub mod write;
 
-pub use location::{Format, Location, is_delta_table};
+pub use location::{Format, Location, is_delta_table, is_pattern};
 pub use scratch::Scratch;

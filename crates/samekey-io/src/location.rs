@@ -57,8 +57,8 @@ impl Format {
 pub enum Location {
     /// Standard input.
     Stdin,
-    /// A file.
-    File(PathBuf),
+    /// A file, and the values that Hive-style `column=value` folders give its rows.
+    File(PathBuf, Vec<(String, Option<String>)>),
     /// A Delta table.
     Table(PathBuf),
 }
@@ -77,13 +77,18 @@ impl Location {
         }
         match std::fs::metadata(given) {
             Ok(_) if is_delta_table(given) => Ok(vec![Self::Table(given.into())]),
-            Ok(found) if found.is_dir() => folder(given),
-            Ok(_) => Ok(vec![Self::File(given.into())]),
+            Ok(found) if found.is_dir() => {
+                Ok(with_folder_values(folder(given)?, given.iter().filter(|step| *step != ".").count()))
+            }
+            Ok(_) => Ok(vec![Self::File(given.into(), Vec::new())]),
             Err(_) if text.contains("://") => {
                 let scheme = text.split("://").next().unwrap_or_default();
                 Err(Error::unreadable(&format!("{scheme}://"), None, "only local files and tables can be read"))
             }
-            Err(_) if text.contains(['*', '?', '[']) => matches(&text),
+            Err(_) if is_pattern(given.as_os_str()) => Ok(with_folder_values(
+                matches(&text)?,
+                given.iter().take_while(|step| !is_pattern(step)).filter(|step| *step != ".").count(),
+            )),
             Err(error) => Err(Error::io("read", given)(error)),
         }
     }
@@ -92,7 +97,7 @@ impl Location {
     pub fn path(&self) -> &Path {
         match self {
             Self::Stdin => Path::new("-"),
-            Self::File(path) | Self::Table(path) => path,
+            Self::File(path, _) | Self::Table(path) => path,
         }
     }
 
@@ -100,6 +105,30 @@ impl Location {
     pub fn name(&self) -> String {
         if *self == Self::Stdin { "standard input".to_owned() } else { self.path().display().to_string() }
     }
+}
+
+/// Whether a path has a glob's wildcards.
+pub fn is_pattern(path: &std::ffi::OsStr) -> bool {
+    path.as_encoded_bytes().iter().any(|byte| b"*?[".contains(byte))
+}
+
+/// Spark and Hive leave a partition column out of their files. Only folders below the `named` steps are partitions.
+fn with_folder_values(mut locations: Vec<Location>, named: usize) -> Vec<Location> {
+    let decoded = |text: &str| percent_encoding::percent_decode_str(text).decode_utf8_lossy().into_owned();
+    for location in &mut locations {
+        let Location::File(path, values) = location else { continue };
+        let folders = path
+            .parent()
+            .into_iter()
+            .flatten()
+            .filter(|step| *step != ".")
+            .skip(named)
+            .filter_map(|step| step.to_str()?.split_once('='));
+        let value = |value: &str| (!matches!(value, "" | "__HIVE_DEFAULT_PARTITION__")).then(|| decoded(value));
+        *values =
+            folders.filter(|(name, _)| !name.is_empty()).map(|(name, text)| (decoded(name), value(text))).collect();
+    }
+    locations
 }
 
 fn matches(pattern: &str) -> Result<Vec<Location>> {
@@ -121,7 +150,7 @@ fn folder(root: &Path) -> Result<Vec<Location>> {
         let entry = entry.map_err(|error| Error::io("list", root)(error.into()))?;
         let (path, name) = (entry.path(), entry.path().display().to_string());
         if !entry.file_type().is_dir() {
-            found.extend(Format::of(path).map(|_| Location::File(path.into())));
+            found.extend(Format::of(path).map(|_| Location::File(path.into(), Vec::new())));
         } else if is_delta_table(path) {
             let cause = "is a Delta table inside a folder of input; name the files, or the table alone";
             return Err(Error::unreadable(&name, None, cause));

@@ -10,11 +10,12 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use arrow::array::ArrayRef;
-use arrow::datatypes::{Field, FieldRef};
+use arrow::datatypes::{DataType, Field, FieldRef};
 use index::Index;
 use itertools::Itertools;
 use rayon::prelude::*;
 use samekey_core::rows::{MAX_PART_ROWS, RowSet, Rows, Wanted, all, as_field, find_by_reading};
+use samekey_core::values::to_text;
 use samekey_core::{Error, Result, names};
 use samekey_io::parquet::ParquetFile;
 
@@ -53,6 +54,8 @@ pub(crate) struct Files {
     log: Option<Arc<Log>>,
     /// Whether an index that had to be built is saved.
     pub keeps_indexes: bool,
+    /// Decimal columns with their fewest decimals, so that a 5 that becomes text does not become 5.00.
+    pub spellings: Vec<(FieldRef, u8)>,
 }
 
 impl DataFile {
@@ -103,7 +106,15 @@ impl Files {
             file.parts = owners.len()..owners.len() + (file.rows as usize).div_ceil(MAX_PART_ROWS);
             owners.resize(file.parts.end, at);
         }
-        Ok(Self { root: root.into(), files, owners, partition_fields, log, keeps_indexes: false })
+        Ok(Self {
+            root: root.into(),
+            files,
+            owners,
+            partition_fields,
+            log,
+            keeps_indexes: false,
+            spellings: Vec::new(),
+        })
     }
 
     /// A part's file, and the row of that file that it starts at.
@@ -134,6 +145,20 @@ impl Files {
         Index::of(&self.root, &file.add, first, self.size(part), key)
     }
 
+    fn read_as_held(&self, part: usize, fields: &[FieldRef], rows: &RowSet) -> Result<Vec<ArrayRef>> {
+        let ((file, first), count) = (self.locate(part), rows.len() as usize);
+        let inside = fields.iter().filter(|field| self.partition_field(field.name()).is_none()).cloned().collect_vec();
+        let mut inside = match inside.is_empty() || rows.is_empty() {
+            true => Vec::new().into_iter(),
+            false => file.open()?.read_fields(&inside, first, rows)?.into_iter(),
+        };
+        let column = |field: &FieldRef| match self.partition_field(field.name()) {
+            Some(stored) => as_field(Some(&partition::repeated(file, stored, count)?), field, count),
+            None => inside.next().map_or_else(|| as_field(None, field, count), Ok),
+        };
+        fields.iter().map(column).collect()
+    }
+
     fn partition_field(&self, name: &str) -> Option<&FieldRef> {
         self.partition_fields.iter().find(|field| names::same(field.name(), name))
     }
@@ -159,17 +184,17 @@ impl Rows for Files {
     }
 
     fn read(&self, part: usize, fields: &[FieldRef], rows: &RowSet) -> Result<Vec<ArrayRef>> {
-        let ((file, first), count) = (self.locate(part), rows.len() as usize);
-        let inside = fields.iter().filter(|field| self.partition_field(field.name()).is_none()).cloned().collect_vec();
-        let mut inside = match inside.is_empty() || rows.is_empty() {
-            true => Vec::new().into_iter(),
-            false => file.open()?.read_fields(&inside, first, rows)?.into_iter(),
+        let spelling = |field: &FieldRef| {
+            self.spellings
+                .iter()
+                .find(|(stored, _)| *field.data_type() == DataType::Utf8 && stored.name() == field.name())
         };
-        let column = |field: &FieldRef| match self.partition_field(field.name()) {
-            Some(stored) => as_field(Some(&partition::repeated(file, stored, count)?), field, count),
-            None => inside.next().map_or_else(|| as_field(None, field, count), Ok),
+        let held = fields.iter().map(|field| spelling(field).map_or(field, |(stored, _)| stored).clone()).collect_vec();
+        let spelled = |(field, column): (&FieldRef, ArrayRef)| match spelling(field) {
+            Some((_, decimals)) => Ok(Arc::new(to_text(&column, Some(*decimals))?) as ArrayRef),
+            None => Ok(column),
         };
-        fields.iter().map(column).collect()
+        fields.iter().zip(self.read_as_held(part, &held, rows)?).map(spelled).collect()
     }
 
     fn find(&self, part: usize, key: &[FieldRef], wanted: &Wanted) -> Result<Vec<(u32, u32)>> {

@@ -8,8 +8,8 @@ use delta_kernel::actions::deletion_vector_writer::{KernelDeletionVector, Stream
 use samekey_core::rows::{MAX_PART_ROWS, RowSet, ascending};
 use samekey_core::{Error, Result};
 
-use super::DataFile;
-use crate::log::{Log, Vector};
+use super::{DataFile, resolve};
+use crate::log::{Log, Vector, engine_in};
 
 /// Old versions of deltalake erase live deletion vectors in a vacuum, unless their folder starts with `_`.
 pub(crate) const VECTORS: &str = "_deletion_vectors";
@@ -22,13 +22,19 @@ fn descriptor(vector: &Vector) -> KernelResult<DeletionVectorDescriptor> {
 /// The file that holds a vector, unless the log itself does.
 pub(crate) fn path(log: &Log, vector: &Vector) -> Result<Option<PathBuf>> {
     let url = descriptor(vector).and_then(|vector| vector.absolute_path(log.url()));
-    Ok(url.map_err(|error| Error::damaged(Path::new(log.url().path()), error))?.and_then(|url| url.to_file_path().ok()))
+    let url = url.map_err(|error| Error::damaged(&log.root, error))?;
+    url.map(|url| resolve(&log.root, if is_absolute(vector) { url.as_str() } else { &url.path()[1..] })).transpose()
+}
+
+fn is_absolute(vector: &Vector) -> bool {
+    vector.storage_type == "p"
 }
 
 /// The dead rows of each part of `file`.
 pub(super) fn read(log: &Log, vector: &Vector, file: &DataFile) -> Result<Vec<RowSet>> {
     let damaged = |cause: &dyn std::fmt::Display| Error::damaged(&file.path, format!("its deletion vector: {cause}"));
-    let dead = descriptor(vector).and_then(|vector| vector.read(log.engine.storage_handler(), log.url()));
+    let engine = if is_absolute(vector) { engine_in(Path::new("/"))? } else { log.engine.clone() };
+    let dead = descriptor(vector).and_then(|vector| vector.read(engine.storage_handler(), log.url()));
     let dead = dead.map_err(|error| damaged(&error))?;
     if dead.len() != file.dead_rows() || dead.max().is_some_and(|last| last >= file.rows) {
         return Err(damaged(&"it does not match the table's log"));

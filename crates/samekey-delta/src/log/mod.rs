@@ -31,7 +31,7 @@ const USUAL_CHECKPOINT_INTERVAL: u64 = 10;
 
 /// The log at one version.
 pub(crate) struct Log {
-    root: PathBuf,
+    pub root: PathBuf,
     pub engine: Arc<dyn Engine>,
     snapshot: SnapshotRef,
 }
@@ -56,26 +56,31 @@ fn failed(root: &Path) -> impl Fn(KernelError) -> Error {
     }
 }
 
+/// An engine to which `folder` is `file:///`.
+pub(crate) fn engine_in(folder: &Path) -> Result<Arc<dyn Engine>> {
+    // Writing a checkpoint waits on one task inside another, which the default executor cannot do.
+    let executor = TokioMultiThreadExecutor::new_owned_runtime(Some(1), None).map_err(failed(folder))?;
+    let files = LocalFileSystem::new_with_prefix(folder).map_err(|error| Error::io("read", folder)(error.into()))?;
+    Ok(Arc::new(
+        DefaultEngineBuilder::new(Arc::new(files.with_fsync(true))).with_task_executor(Arc::new(executor)).build(),
+    ))
+}
+
 impl Log {
     /// The newest version, or `None` if nothing was ever committed.
     pub fn open(root: &Path) -> Result<Option<Self>> {
         let folder = root.join(LOG);
         let has_commits = match std::fs::read_dir(&folder) {
             Ok(entries) => entries.flatten().any(|entry| version_of(&entry.file_name()).is_some()),
-            Err(_) if !folder.try_exists().is_ok_and(|exists| exists) && std::fs::read_dir(root).is_ok() => false,
             Err(error) if error.kind() == std::io::ErrorKind::NotFound => false,
             Err(error) => return Err(Error::io("read", &folder)(error)),
         };
         if !has_commits {
             return Ok(None);
         }
-        let absolute = root.canonicalize().map_err(Error::io("read", root))?;
-        let url = Url::from_directory_path(absolute).map_err(|()| Error::damaged(root, "its path is not absolute"))?;
-        // Writing a checkpoint waits on one task inside another, which the default executor cannot do.
-        let executor = TokioMultiThreadExecutor::new_owned_runtime(Some(1), None).map_err(failed(root))?;
-        let files = Arc::new(LocalFileSystem::new().with_fsync(true));
-        let engine = Arc::new(DefaultEngineBuilder::new(files).with_task_executor(Arc::new(executor)).build());
-        let snapshot = Snapshot::builder_for(url).build(engine.as_ref()).map_err(failed(root))?;
+        // The engine decodes a `%` in a URL twice, so it is given the table's folder as its root.
+        let engine = engine_in(root)?;
+        let snapshot = Snapshot::builder_for("file:///").build(engine.as_ref()).map_err(failed(root))?;
         Ok(Some(Self { root: root.into(), engine, snapshot }))
     }
 

@@ -3,12 +3,12 @@
 use std::any::Any;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, RecordBatch};
+use arrow::array::{ArrayRef, RecordBatch, StringArray};
 use arrow::buffer::BooleanBuffer;
-use arrow::datatypes::Fields;
+use arrow::datatypes::{DataType, Fields};
 use itertools::Itertools;
 use samekey_core::Result;
-use samekey_core::rows::{Held, RowSet, Rows, Spool, all, select};
+use samekey_core::rows::{Held, RowSet, Rows, Spool, all, field, select};
 use samekey_core::values::{Profile, Style};
 
 /// A row that cannot be split into its fields. It keeps its place, with nulls for what cannot be read.
@@ -35,7 +35,9 @@ pub struct Chunk {
     /// How much the input says about types.
     pub style: Style,
     /// A summary of each column, unless the input is typed.
-    pub profiles: Vec<Profile>,
+    pub(super) profiles: Vec<Profile>,
+    /// The last columns, which hold one text for all rows.
+    constants: Vec<(Option<String>, Profile)>,
     /// For each column that some records lack, the rows that have it. Empty if all have all.
     pub present: Vec<Option<BooleanBuffer>>,
     /// Its malformed rows, ascending.
@@ -48,8 +50,8 @@ pub struct Chunk {
 
 impl Chunk {
     fn new(data: Data, fields: Fields, style: Style, first_line: u64) -> Self {
-        let (profiles, present, malformed, lines) = Default::default();
-        Self { data, fields, style, profiles, present, malformed, first_line, lines }
+        let (profiles, constants, present, malformed, lines) = Default::default();
+        Self { data, fields, style, profiles, constants, present, malformed, first_line, lines }
     }
 
     pub(super) fn hold(batch: RecordBatch, style: Style, first_line: u64, spool: &dyn Spool) -> Result<Self> {
@@ -104,14 +106,44 @@ impl Chunk {
         matches!(self.data, Data::Part(..))
     }
 
+    pub(super) fn add_constant(&mut self, name: &str, value: Option<&str>) {
+        let mut profile = Profile::default();
+        value.inspect(|value| profile.add_cell(value));
+        self.constants.push((value.map(str::to_owned), profile));
+        self.fields = self.fields.iter().cloned().chain([field(name, DataType::Utf8)]).collect();
+    }
+
+    fn constant(&self, column: usize) -> Option<&(Option<String>, Profile)> {
+        self.constants.get(column.checked_sub(self.fields.len() - self.constants.len())?)
+    }
+
+    /// How much is said of a column's type.
+    pub fn style_of(&self, column: usize) -> Style {
+        if self.constant(column).is_some() { Style::Untyped } else { self.style }
+    }
+
+    /// A summary of a column's values, unless it is typed.
+    pub fn profile(&self, column: usize) -> Option<&Profile> {
+        self.constant(column).map(|(_, profile)| profile).or(self.profiles.get(column))
+    }
+
     /// Some rows of the columns at the given positions.
     pub fn read(&self, columns: &[usize], rows: &RowSet) -> Result<Vec<ArrayRef>> {
-        match &self.data {
-            Data::Held(held) => select(columns.iter().map(|&at| held.column(at)).collect::<Result<_>>()?, rows),
+        let own = columns.iter().copied().filter(|&at| self.constant(at).is_none());
+        let mut own = match &self.data {
+            Data::Held(held) => select(own.map(|at| held.column(at)).collect::<Result<_>>()?, rows)?,
             Data::Part(source, part) => {
-                source.read(*part, &columns.iter().map(|&at| self.fields[at].clone()).collect_vec(), rows)
+                source.read(*part, &own.map(|at| self.fields[at].clone()).collect_vec(), rows)?
             }
         }
+        .into_iter();
+        let column = |&at: &usize| match self.constant(at) {
+            Some((value, _)) => {
+                Some(Arc::new(StringArray::from(vec![value.as_deref(); rows.len() as usize])) as ArrayRef)
+            }
+            None => own.next(),
+        };
+        Ok(columns.iter().filter_map(column).collect())
     }
 
     /// See [`Rows::encoded`].

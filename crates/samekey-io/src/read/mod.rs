@@ -56,6 +56,24 @@ type Stream<'a> = Box<dyn Read + Send + 'a>;
 
 /// Reads a file or standard input.
 pub fn read(location: &Location, options: Options<'_>) -> Result<Input> {
+    let mut input = read_content(location, options)?;
+    let Location::File(_, values) = location else { return Ok(input) };
+    for (name, value) in values {
+        let is_named = |theirs: &String| names::same(theirs, name);
+        input
+            .header
+            .iter_mut()
+            .filter(|header| !header.iter().any(is_named))
+            .for_each(|header| header.push(name.clone()));
+        let lacking = input.chunks.iter_mut().filter(|chunk| !chunk.fields.iter().any(|field| is_named(field.name())));
+        lacking.for_each(|chunk| chunk.add_constant(name, value.as_deref()));
+        let named = serde_json::json!([format!("{:x}", input.digest), name, value]);
+        input.digest = xxhash_rust::xxh3::xxh3_128(named.to_string().as_bytes());
+    }
+    Ok(input)
+}
+
+fn read_content(location: &Location, options: Options<'_>) -> Result<Input> {
     let (name, path) = (location.name(), location.path());
     let unreadable = |error: std::io::Error| Error::unreadable(&name, None, error);
     let (source, is_seekable): (Stream<'_>, bool) = match location {

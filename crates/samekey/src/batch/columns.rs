@@ -24,6 +24,8 @@ pub(crate) struct Shape<'a> {
     pub source: Option<&'a str>,
     pub verb: Verb,
     pub stored: &'a Fields,
+    /// Whether the rows go into a table, which takes no [`REJECT_COLUMNS`].
+    pub is_loaded: bool,
 }
 
 pub(super) struct Column {
@@ -57,7 +59,7 @@ impl<'a> Shape<'a> {
     where
         'a: 'n,
     {
-        let is_rejects = REJECT_COLUMNS[..3].iter().all(|name| theirs.contains(name));
+        let is_rejects = self.is_loaded && REJECT_COLUMNS[..3].iter().all(|name| theirs.contains(name));
         let needed = self.rules.with_formula_inputs([self.rules.full_key(), self.rules.version_by.clone()].concat());
         let is_used = |ours: &&str| {
             self.verb == Verb::Load || self.rules.key.is_empty() || needed.iter().any(|name| names::same(name, ours))

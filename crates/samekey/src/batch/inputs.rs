@@ -105,7 +105,7 @@ pub(crate) fn with_dataset<T>(
     visit: impl FnOnce(Dataset<'_>) -> Result<T>,
 ) -> Result<T> {
     let is_no_file =
-        !path.exists() && samekey_io::Format::of(path).is_none() && !path.to_string_lossy().contains(['*', '?', '[']);
+        !path.exists() && samekey_io::Format::of(path).is_none() && !samekey_io::is_pattern(path.as_os_str());
     if is_delta_table(path) || (is_no_file && path != Path::new("-")) {
         let table = DeltaTable::open(path, Access::Read)?;
         return visit(Dataset {
@@ -120,7 +120,14 @@ pub(crate) fn with_dataset<T>(
     )?;
     super::refuse_malformed(&inputs, "correct it")?;
     let (rules, reading) = (Rules { key: labels.to_vec(), ..Rules::default() }, Reading::default());
-    let shape = Shape { rules: &rules, reading: &reading, source: None, verb: Verb::Load, stored: &Fields::empty() };
+    let shape = Shape {
+        rules: &rules,
+        reading: &reading,
+        source: None,
+        verb: Verb::Load,
+        stored: &Fields::empty(),
+        is_loaded: false,
+    };
     let (mut batch, mut state) = (Batch::new(&inputs, shape)?, State::default());
     batch.settle(None, &[], false, &mut state.columns)?;
     for column in 0..batch.fields.len() {

@@ -64,7 +64,7 @@ impl Batch<'_> {
 
     /// The rows whose value of a column does not fit a type.
     pub fn misfits(&self, column: usize, data_type: &DataType) -> Result<Places> {
-        let is_sure = |piece: &Piece<'_>, at: usize| match piece.chunk.profiles.get(at) {
+        let is_sure = |piece: &Piece<'_>, at: usize| match piece.chunk.profile(at) {
             Some(profile) => {
                 *data_type == DataType::Utf8 || (profile.fits(data_type) && self.mode(column) == Mode::Value)
             }
@@ -157,14 +157,14 @@ impl Settling<'_> {
             self.batch.pieces.iter().filter_map(|piece| Some((piece, piece.places[self.column]?))).collect_vec();
         let mut evidence = Evidence::default();
         for (piece, at) in &pieces {
-            evidence.add(piece.chunk.style, piece.chunk.fields[*at].data_type(), piece.chunk.profiles.get(*at));
+            evidence.add(piece.chunk.style_of(*at), piece.chunk.fields[*at].data_type(), piece.chunk.profile(*at));
         }
         let is_mixed = evidence.types.len() + usize::from(!evidence.profile.is_empty()) > 1;
         let is_doubtful =
             |given: &DataType| stored.map_or(is_mixed, |stored| stored.is_numeric() && !always_holds(stored, given));
         let measured = pieces.into_par_iter().filter(|(piece, at)| {
             let given = storable(piece.chunk.fields[*at].data_type());
-            piece.chunk.style == Style::Typed && (measure_all || (given.is_numeric() && is_doubtful(&given)))
+            piece.chunk.style_of(*at) == Style::Typed && (measure_all || (given.is_numeric() && is_doubtful(&given)))
         });
         let profile =
             |(piece, at): (&Piece<'_>, usize)| Profile::of(&piece.chunk.read(&[at], &piece.chunk.live()?)?[0]);

@@ -29,8 +29,8 @@ impl Batch<'_> {
             .read(&columns.iter().filter_map(|&column| piece.places[column]).collect_vec(), rows)?
             .into_iter();
         let column = |&column: &usize| {
-            let values = piece.places[column].and_then(|_| read.next())?;
-            let is_label = piece.chunk.style == Style::Untyped && self.mode(column) == Mode::Label;
+            let (at, values) = piece.places[column].and_then(|at| Some((at, read.next()?)))?;
+            let is_label = piece.chunk.style_of(at) == Style::Untyped && self.mode(column) == Mode::Label;
             let labels = values.as_string_opt().filter(|_| is_label).map(trim_labels);
             Some(labels.map_or(values, |labels| Arc::new(labels)))
         };

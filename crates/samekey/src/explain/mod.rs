@@ -120,7 +120,13 @@ pub(crate) fn findings(run: &Run<'_>, breaches: &[Breach], is_refused: bool) -> 
         let mut lines = breach.examples.clone();
         match (&breach.fix, &better) {
             _ if !is_refused => {
-                return Finding::new(breach.code, breach.rows, breach.cause.clone(), &lines, after_loading(run, breach));
+                return Finding::new(
+                    breach.code,
+                    breach.rows,
+                    breach.cause.clone(),
+                    &lines,
+                    after_loading(run, breach),
+                );
             }
             (Fix::Key, Some(better)) => {
                 lines.push(better.why.clone());

@@ -110,7 +110,7 @@ impl<'a> Rejects<'a> {
     fn earlier(&self) -> Result<&Spooled> {
         if self.earlier.get().is_none() && self.appends && self.path.is_file() {
             let options = Options { null: &[], encoding: None, labels: &[], spool: self.spool, progress: &|_| () };
-            let input = [read(&Location::File(self.path.into()), options)?];
+            let input = [read(&Location::File(self.path.into(), Vec::new()), options)?];
             refuse_malformed(&input, "correct it, or give --rejects another file")?;
             let held = input[0].chunks.iter().map(|chunk| self.hold(chunk, &chunk.live()?, Vec::new()));
             drop(self.earlier.set(Spooled(held.try_collect()?)));

@@ -105,6 +105,7 @@ pub(super) fn run<'a>(job: &'a Job<'a>, store: &'a dyn Store) -> Result<(Run<'a>
         source: options.source.as_deref().map(str::trim),
         verb: job.verb,
         stored: &stored,
+        is_loaded: true,
     };
     if job.rejects.is_none() {
         refuse_malformed(job.inputs, "correct it, or set such rows aside with --rejects FILE")?;
