@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import data
-from jobs import KEY, VECTORS, our_table, their_table
+from data import KEY
+from jobs import VECTORS, our_table, their_table
 from measure import Cost, best, check_same, fresh, megabytes_in, peer, samekey
 
 

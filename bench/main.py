@@ -33,7 +33,8 @@ def chart(races: list[tuple[Job, Race]]) -> str:
     """Bars on a logarithmic scale, which start at level with the peer."""
     left, per_doubling, pitch = 330, 62, 26
     lines = [
-        f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 900 {pitch * len(races) + 44}" font-family="sans-serif" font-size="13">',
+        f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 900 {pitch * len(races) + 44}"',
+        '     font-family="sans-serif" font-size="13">',
         '<rect width="100%" height="100%" fill="white"/>',
         '<text x="10" y="20" font-weight="bold">How many times as fast as the peer (logarithmic scale)</text>',
     ]

@@ -70,7 +70,7 @@ def best(run: Callable[[], Cost], repeats: int = REPEATS) -> Cost:
 def rows_of(result: Path) -> pl.LazyFrame:
     if result.suffix == ".duckdb":
         with duckdb.connect(result) as db:
-            return db.sql("FROM t").pl().lazy()
+            return pl.LazyFrame(db.sql("FROM t").pl())
     if result.suffix == ".csv":
         return pl.scan_csv(result, try_parse_dates=True)
     return pl.scan_parquet(result) if result.suffix == ".parquet" else pl.scan_delta(str(result))

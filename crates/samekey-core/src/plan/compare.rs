@@ -1,7 +1,6 @@
 //! Whether winning rows differ from the stored ones, reading as few stored columns as that takes.
 
-use std::cmp::Reverse;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use arrow::array::{ArrayRef, UInt32Array, make_comparator};
 use arrow::buffer::BooleanBuffer;
@@ -24,20 +23,29 @@ impl Planner<'_> {
         stored: &Candidates<'_>,
     ) -> Result<(Vec<bool>, Vec<bool>)> {
         let mut differs = vec![false; wins.len()];
-        let mut changed = vec![self.comparison == Comparison::FirstDifference; self.fields.len()];
         let mut undecided =
             if self.comparison == Comparison::KnownEqual { Vec::new() } else { (0..wins.len()).collect() };
+        // A column that is taken to have changed is read only for rows in which nothing else has.
+        let is_taken_as_changed = |seen: &Seen| self.comparison == Comparison::FirstDifference || seen.mostly_differs();
+        let mut changed = self.seen.iter().map(is_taken_as_changed).collect_vec();
         let mut unread = (0..self.fields.len()).filter(|at| !self.key.contains(at)).collect_vec();
+        changed.iter_mut().enumerate().for_each(|(at, changed)| *changed &= !self.key.contains(&at));
         // Fixed-width columns are the cheapest to read.
         unread.sort_by_cached_key(|&at| {
-            (Reverse(self.telling[at].load(Relaxed)), !self.fields[at].data_type().is_primitive())
+            (changed[at], !self.seen[at].mostly_differs(), !self.fields[at].data_type().is_primitive())
         });
-        let mut unread = unread.as_slice();
-        let mut read_so_far = 0;
-        while !unread.is_empty() && !undecided.is_empty() {
-            let step = if self.comparison == Comparison::EveryColumn { 64 } else { 1 + read_so_far / 8 };
-            let (columns, rest) = unread.split_at(step.min(unread.len()));
-            (unread, read_so_far) = (rest, read_so_far + step);
+        let (thorough, mut rest) = unread.split_at(unread.partition_point(|&at| !changed[at]));
+        let (mut thorough, mut read_so_far) = (thorough.chunks(64), 0);
+        loop {
+            let columns = thorough.next().unwrap_or_else(|| {
+                undecided.retain(|&win| !differs[win]);
+                let step = (1 + read_so_far / 8).min(rest.len());
+                read_so_far += step;
+                rest.split_off(..step).unwrap_or_default()
+            });
+            if columns.is_empty() || undecided.is_empty() {
+                return Ok((differs, changed));
+            }
             let fields = columns.iter().map(|&at| self.fields[at].clone()).collect_vec();
             let held = stored.only(undecided.iter().filter_map(|&win| wins[win].stored)).read(&fields)?;
             for (&at, held) in columns.iter().zip(held) {
@@ -51,13 +59,27 @@ impl Planner<'_> {
                     }
                 }
                 changed[at] |= told;
-                self.telling[at].fetch_add(told.into(), Relaxed);
-            }
-            if self.comparison == Comparison::FirstDifference {
-                undecided.retain(|&win| !differs[win]);
+                (if told { &self.seen[at].differing } else { &self.seen[at].equal }).fetch_add(1, Relaxed);
             }
         }
-        Ok((differs, changed))
+    }
+}
+
+/// In how many buckets a column has differed from the table so far, and in how many it has not.
+#[derive(Default)]
+pub(super) struct Seen {
+    differing: AtomicU32,
+    equal: AtomicU32,
+}
+
+impl Seen {
+    /// A version column differs in every update.
+    pub fn new(is_version: bool) -> Self {
+        Self { differing: AtomicU32::new(is_version.into()), ..Self::default() }
+    }
+
+    fn mostly_differs(&self) -> bool {
+        self.differing.load(Relaxed) > 2 * self.equal.load(Relaxed)
     }
 }
 

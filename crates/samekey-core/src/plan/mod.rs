@@ -6,7 +6,6 @@ mod groups;
 mod suspects;
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicU32;
 
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray};
 use arrow::compute::interleave;
@@ -48,8 +47,8 @@ pub struct Planner<'a> {
     version: &'a [usize],
     policy: Policy,
     comparison: Comparison,
-    /// How often each column has told rows apart so far, so that those are read first.
-    telling: Vec<AtomicU32>,
+    /// By column.
+    seen: Vec<compare::Seen>,
 }
 
 /// How far a winning row is compared with the stored row of its key.
@@ -144,8 +143,8 @@ impl<'a> Planner<'a> {
         policy: Policy,
         comparison: Comparison,
     ) -> Self {
-        let telling = (0..fields.len()).map(|at| AtomicU32::new(version.contains(&at).into())).collect();
-        Self { fields, key, version, policy, comparison, telling }
+        let seen = (0..fields.len()).map(|at| compare::Seen::new(version.contains(&at))).collect();
+        Self { fields, key, version, policy, comparison, seen }
     }
 
     /// The columns that a bucket must carry.

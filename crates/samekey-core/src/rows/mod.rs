@@ -78,7 +78,11 @@ pub trait Rows: Send + Sync {
 
 /// [`Rows::find`] for `rows` that have these hashes.
 pub fn find_by_reading(rows: &RowSet, hashes: Vec<u64>, wanted: &Wanted) -> Vec<(u32, u32)> {
-    rows.iter().zip(hashes).flat_map(|(row, hash)| wanted.between(hash, hash).map(move |at| (row, at))).collect()
+    rows.iter()
+        .zip(hashes)
+        .filter(|&(_, hash)| wanted.may_have(hash))
+        .flat_map(|(row, hash)| wanted.between(hash, hash).map(move |at| (row, at)))
+        .collect()
 }
 
 /// Key hashes in ascending order, with a directory over their top bits.
@@ -87,6 +91,8 @@ pub struct Wanted {
     lowest: u64,
     shift: u32,
     starts: Vec<u32>,
+    sieve_shift: u32,
+    sieve: Vec<u64>,
 }
 
 impl Wanted {
@@ -94,13 +100,16 @@ impl Wanted {
     pub fn new(hashes: Vec<u64>) -> Self {
         let lowest = hashes.first().copied().unwrap_or(0);
         let span = hashes.last().map_or(0, |highest| highest - lowest);
-        // Few hashes get many empty slots each, so that most misses end at the directory.
-        let slot_bits = hashes.len().max(1).ilog2() + if hashes.len() < 1 << 18 { 3 } else { 0 };
-        let shift = (u64::BITS - span.leading_zeros()).saturating_sub(slot_bits);
+        let shift = (u64::BITS - span.leading_zeros()).saturating_sub(hashes.len().max(1).ilog2() + 1);
+        let sieve_shift = shift.saturating_sub(5).max(MAX_PART_ROWS.ilog2());
+        let mut sieve = vec![0; (span >> sieve_shift) as usize / 64 + 2];
+        for bit in hashes.iter().map(|hash| ((hash >> sieve_shift) - (lowest >> sieve_shift)) as usize) {
+            sieve[bit / 64] |= 1 << (bit % 64);
+        }
         let mut starts = vec![0u32; (span >> shift) as usize + 2];
         hashes.iter().for_each(|hash| starts[((hash - lowest) >> shift) as usize + 1] += 1);
         (1..starts.len()).for_each(|slot| starts[slot] += starts[slot - 1]);
-        Self { hashes, lowest, shift, starts }
+        Self { hashes, lowest, shift, starts, sieve_shift, sieve }
     }
 
     /// The hashes.
@@ -108,12 +117,11 @@ impl Wanted {
         &self.hashes
     }
 
-    /// False only if no hash is from `low` to `high`. It takes one look at the directory.
+    /// False only if no hash shares this one's top 44 bits. It takes one look at a bit set.
     #[inline]
-    pub fn may_have(&self, low: u64, high: u64) -> bool {
-        let last = self.starts.len() - 1;
-        let slot = |hash: u64| (hash.saturating_sub(self.lowest) >> self.shift) as usize;
-        self.starts[slot(low).min(last)] != self.starts[slot(high).saturating_add(1).min(last)]
+    pub fn may_have(&self, hash: u64) -> bool {
+        let bit = ((hash >> self.sieve_shift).wrapping_sub(self.lowest >> self.sieve_shift)) as usize;
+        self.sieve.get(bit / 64).is_some_and(|word| word >> (bit % 64) & 1 == 1)
     }
 
     /// The positions of the hashes from `low` to `high`, inclusive.
@@ -164,13 +172,9 @@ pub fn all(size: u32) -> RowSet {
 
 /// A set of rows that come in ascending order.
 pub fn ascending(rows: impl IntoIterator<Item = u32>) -> RowSet {
-    let mut set = RowSet::new();
-    for row in rows {
-        if set.try_push(row).is_err() {
-            set.insert(row);
-        }
-    }
-    set
+    let mut rows: Vec<u32> = rows.into_iter().collect();
+    rows.dedup();
+    RowSet::from_sorted_iter(rows.iter().copied()).unwrap_or_else(|_| rows.into_iter().collect())
 }
 
 /// How many live rows there are.

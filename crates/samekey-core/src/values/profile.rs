@@ -105,7 +105,15 @@ impl Profile {
     }
 
     /// Adds a cell of delimited text.
+    #[inline]
     pub fn add_cell(&mut self, cell: &str) {
+        // Once a column is text, only its numbers still matter: they may widen a stored type.
+        if self.seen & seen::TEXT == 0 || cell.as_bytes().first().is_none_or(|&first| first <= b'9') {
+            self.examine(cell);
+        }
+    }
+
+    fn examine(&mut self, cell: &str) {
         let cell = cell.trim_ascii();
         match cell.as_bytes().first() {
             None => self.seen |= seen::BLANK,

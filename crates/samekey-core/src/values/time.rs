@@ -5,6 +5,8 @@ use chrono::{Datelike, NaiveDate};
 /// Microseconds in a day.
 pub const DAY: i64 = 86_400_000_000;
 
+const DAYS_TO_1970: i32 = 719_163;
+
 /// A date or time read from text.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Time {
@@ -60,7 +62,14 @@ pub fn parse_date(text: &[u8]) -> Option<i32> {
     if digits.iter().any(|&digit| digit > 9) || year == 0 {
         return None;
     }
-    Some(NaiveDate::from_ymd_opt(year as i32, e * 10 + f, g * 10 + h)?.to_epoch_days())
+    // Chrono's calendar took a quarter of the time spent on parsing a file of dates and numbers.
+    const DAYS_BEFORE_MONTH: [u32; 13] = [0, 31, 59, 90, 120, 151, 181, 212, 243, 273, 304, 334, 365];
+    let (month, day, past) = (e * 10 + f, g * 10 + h, year - 1);
+    let is_leap = (year % 4 == 0) & ((year % 100 != 0) | (year % 400 == 0));
+    let days_before =
+        |month: u32| Some(DAYS_BEFORE_MONTH.get(month.wrapping_sub(1) as usize)? + u32::from(is_leap & (month > 2)));
+    let day_of_year = Some(days_before(month)? + day).filter(|&nth| day > 0 && Some(nth) <= days_before(month + 1))?;
+    Some((past * 365 + past / 4 - past / 100 + past / 400 + day_of_year) as i32 - DAYS_TO_1970)
 }
 
 fn two_digits(text: &[u8], below: i64) -> Option<(i64, &[u8])> {
@@ -109,4 +118,17 @@ pub fn write_time(ticks: i64, per_second: i64, out: &mut Vec<u8>) {
 
 fn pair(value: u32) -> [u8; 2] {
     [b'0' + (value / 10) as u8, b'0' + (value % 10) as u8]
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn dates_agree_with_chrono() {
+        for (year, month, day) in itertools::iproduct!((1..=9999).step_by(3), 0..=13, [0, 1, 28, 29, 30, 31, 32]) {
+            let expected = NaiveDate::from_ymd_opt(year, month, day).map(|date| date.to_epoch_days());
+            assert_eq!(parse_date(format!("{year:04}-{month:02}-{day:02}").as_bytes()), expected);
+        }
+    }
 }

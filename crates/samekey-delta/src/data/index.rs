@@ -119,8 +119,8 @@ impl Index {
 
 /// Looks up the shorter list in the longer.
 fn search(entries: &[u64], wanted: &Wanted, among: std::ops::Range<u32>, found: &mut Vec<(u32, u32)>) {
-    if among.len() * 8 > entries.len() {
-        for entry in entries.iter().filter(|&&entry| wanted.may_have(entry & !ROW, entry | ROW)) {
+    if among.len() * 32 > entries.len() {
+        for entry in entries.iter().filter(|&&entry| wanted.may_have(entry)) {
             found.extend(wanted.between(entry & !ROW, entry | ROW).map(|at| ((entry & ROW) as u32, at)));
         }
         return;

@@ -63,7 +63,7 @@ impl Writer<'_> {
         }
         let is_inside = |field: &&FieldRef| !self.partition_by.iter().any(|name| names::same(name, field.name()));
         let inside = self.fields.iter().filter(is_inside).cloned().collect_vec();
-        let encoder = Encoder::new(&inside)?;
+        let encoder = Encoder::new(&inside, self.key)?;
         let write = |(number, file): (usize, &NewFile<'_>)| {
             let place = file.follows.and_then(place_of).unwrap_or_else(|| format!("{:010}", self.version));
             let place = if place.contains('-') { place } else { format!("{place}-{number:06}") };

@@ -3,8 +3,7 @@
 use std::any::Any;
 use std::sync::Arc;
 
-use arrow::array::ArrayRef;
-use arrow::compute::interleave;
+use arrow::array::{ArrayRef, MutableArrayData, make_array};
 use arrow::datatypes::{Field, FieldRef};
 use itertools::Itertools;
 use samekey_core::Result;
@@ -53,20 +52,11 @@ impl Rows for Patched<'_> {
             if changed.is_empty() || met.is_empty() {
                 continue;
             }
-            let among = |set: &RowSet| {
-                let mut wanted = met.iter().peekable();
-                set.iter().positions(|row| wanted.next_if_eq(&row).is_some()).collect_vec()
-            };
-            let mut sources = (0..rows.len() as usize).map(|row| (0, row)).collect_vec();
-            among(rows).into_iter().enumerate().for_each(|(new, row)| sources[row] = (1, new));
             let wanted = changed.iter().map(|&at| fields[at].clone()).collect_vec();
-            let new = self.changes.patched.read(
-                number,
-                &wanted,
-                &ascending(among(&patch.rows).into_iter().map(|row| row as u32)),
-            )?;
+            let new = self.changes.patched.read(number, &wanted, &ranks(&met, &patch.rows))?;
+            let replaced = ranks(&met, rows);
             for (at, new) in changed.into_iter().zip(new) {
-                columns[at] = interleave(&[&columns[at], &new], &sources)?;
+                columns[at] = spliced(&columns[at], &replaced, &new)?;
             }
         }
         Ok(columns)
@@ -82,4 +72,29 @@ impl Rows for Patched<'_> {
         }
         Ok(Some(encoded))
     }
+}
+
+/// The positions that `some` have among `all`.
+fn ranks(some: &RowSet, all: &RowSet) -> RowSet {
+    let first = all.min().unwrap_or(0);
+    if all.contains_range(first..first + all.len() as u32) {
+        return ascending(some.iter().map(|row| row - first));
+    }
+    let mut wanted = some.iter().peekable();
+    ascending(all.iter().positions(|row| wanted.next_if_eq(&row).is_some()).map(|at| at as u32))
+}
+
+/// `old`, with the `new` values at `rows`.
+fn spliced(old: &ArrayRef, rows: &RowSet, new: &ArrayRef) -> Result<ArrayRef> {
+    let sources = [old.to_data(), new.to_data()];
+    let mut column = MutableArrayData::new(sources.iter().collect(), false, old.len());
+    let (mut runs, mut done, mut taken) = (rows.iter(), 0, 0);
+    while let Some(run) = runs.next_range() {
+        let (start, end) = (*run.start() as usize, *run.end() as usize + 1);
+        column.try_extend(0, done, start)?;
+        column.try_extend(1, taken, taken + end - start)?;
+        (done, taken) = (end, taken + end - start);
+    }
+    column.try_extend(0, done, old.len())?;
+    Ok(make_array(column.freeze()))
 }

@@ -222,6 +222,10 @@ impl ColumnChunk {
         Ok((self.file.0.source.open()?, close))
     }
 
+    pub(super) fn is_ours(&self) -> bool {
+        self.file.0.metadata.metadata().file_metadata().created_by().is_some_and(|name| name.starts_with(super::WRITER))
+    }
+
     pub(super) fn has_page_index(&self) -> bool {
         self.file.0.metadata.metadata().page_index_for_row_group(self.group).offset_index(self.leaf).is_some()
     }

@@ -20,7 +20,8 @@ use rayon::prelude::*;
 use samekey_core::rows::{PART_BYTES, PART_ROWS, RowSet, Rows};
 use samekey_core::{Error, Result};
 
-use super::{ColumnChunk, Encoded};
+use super::bounds::text_statistics;
+use super::{ColumnChunk, Encoded, WRITER};
 
 /// Fetching one row decodes a page of each column, so pages are small.
 const PAGE_ROWS: usize = 1 << 13;
@@ -85,6 +86,8 @@ pub struct Encoder {
     fields: Fields,
     /// Our own Parquet type for each column.
     types: Vec<TypePtr>,
+    /// The columns in which single rows will be looked up.
+    looked_up: Vec<bool>,
 }
 
 fn failed(path: &Path) -> impl Fn(ParquetError) -> Error {
@@ -98,7 +101,7 @@ fn failed(path: &Path) -> impl Fn(ParquetError) -> Error {
 
 fn properties() -> WriterPropertiesBuilder {
     WriterProperties::builder()
-        .set_created_by(concat!("samekey version ", env!("CARGO_PKG_VERSION")).to_owned())
+        .set_created_by(format!("{WRITER} version {}", env!("CARGO_PKG_VERSION")))
         .set_compression(Compression::SNAPPY)
         .set_statistics_enabled(EnabledStatistics::Chunk)
         .set_data_page_row_count_limit(PAGE_ROWS)
@@ -112,13 +115,15 @@ fn root(columns: Vec<TypePtr>) -> Result<TypePtr, ParquetError> {
 }
 
 impl Encoder {
-    /// For files with these columns.
-    pub fn new(fields: &[FieldRef]) -> Result<Self> {
+    /// For files with these columns. Those that are `looked_up` always get small pages, so they are not copied
+    /// from other writers' files.
+    pub fn new(fields: &[FieldRef], looked_up: &[FieldRef]) -> Result<Self> {
+        let looked_up = fields.iter().map(|field| looked_up.contains(field)).collect();
         let nullable = |field: &FieldRef| samekey_core::rows::field(field.name(), field.data_type().clone());
         let fields: Fields = fields.iter().map(nullable).collect();
         let schema =
             ArrowSchemaConverter::new().convert(&Schema::new(fields.clone())).map_err(failed(Path::new("")))?;
-        Ok(Self { fields, types: schema.root_schema().get_fields().to_vec() })
+        Ok(Self { fields, looked_up, types: schema.root_schema().get_fields().to_vec() })
     }
 
     /// Writes one file of `slices`, in order, and returns its footer. `path` is for messages.
@@ -189,7 +194,10 @@ impl Encoder {
         for (column, field) in self.fields.iter().enumerate().filter(|_| is_large(slice.rows.len() as usize)) {
             let encoded = slice.of.encoded(slice.part, field)?.and_then(|any| any.downcast::<Encoded>().ok());
             for (span, chunk) in encoded.map(|encoded| encoded.0).unwrap_or_default() {
-                if is_large(span.len()) && slice.rows.contains_range(span.clone()) {
+                if is_large(span.len())
+                    && slice.rows.contains_range(span.clone())
+                    && (chunk.is_ours() || !self.looked_up[column])
+                {
                     found.entry(span.start).or_insert_with(|| (span, vec![None; self.fields.len()])).1[column] =
                         Some(chunk);
                 }
@@ -234,7 +242,12 @@ impl Encoder {
         for run in runs {
             writers.iter_mut().zip(compute_leaves(field, run)?).try_for_each(|(writer, leaf)| writer.write(&leaf))?;
         }
-        writers.into_iter().map(|writer| writer.close()).collect()
+        let mut leaves: Vec<_> = writers.into_iter().map(|writer| writer.close()).try_collect()?;
+        if let (DataType::Utf8, [leaf]) = (field.data_type(), leaves.as_mut_slice()) {
+            let metadata = &mut leaf.close_mut().metadata;
+            *metadata = metadata.clone().into_builder().set_statistics(text_statistics(runs)).build()?;
+        }
+        Ok(leaves)
     }
 }
 
@@ -254,7 +267,9 @@ fn suited(field: &FieldRef, sample: Option<&ArrayRef>) -> WriterPropertiesBuilde
         | DataType::Decimal128(2..=18, _) => {
             properties().set_dictionary_enabled(false).set_encoding(Encoding::DELTA_BINARY_PACKED)
         }
-        DataType::Utf8 => properties().set_dictionary_enabled(sample.is_some_and(repeats)),
+        DataType::Utf8 => properties()
+            .set_dictionary_enabled(sample.is_some_and(repeats))
+            .set_statistics_enabled(EnabledStatistics::None),
         _ => properties(),
     }
 }

@@ -1,6 +1,7 @@
 //! Cuts a stream of text between records, and parses the blocks on all cores.
 
 use std::io::Read;
+use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use arrow::array::{ArrayRef, NullBufferBuilder, StringArray};
@@ -140,14 +141,24 @@ pub(super) fn as_text(bytes: &[u8]) -> Result<&str, Fault> {
     })
 }
 
-/// Cells as a text column.
-pub(super) fn text_column<'a>(cells: impl ExactSizeIterator<Item = Option<&'a [u8]>> + Clone) -> Result<ArrayRef> {
-    let mut bytes = Vec::with_capacity(cells.clone().flatten().map(<[u8]>::len).sum());
+/// The `cells` of `source` as a text column. A cell whose range is not inside it is null.
+pub(super) fn text_column(
+    source: &[u8],
+    cells: impl ExactSizeIterator<Item = Range<usize>> + Clone,
+) -> Result<ArrayRef> {
+    const STRIDE: usize = 48;
+    let mut bytes = Vec::with_capacity(cells.clone().map(|cell| cell.len()).sum::<usize>() + STRIDE);
     let (mut offsets, mut nulls) = (Vec::with_capacity(cells.len() + 1), NullBufferBuilder::new(cells.len()));
     offsets.push(0);
     for cell in cells {
-        nulls.append(cell.is_some());
-        bytes.extend_from_slice(cell.unwrap_or_default());
+        let (text, end) = (source.get(cell.clone()), bytes.len() + cell.len());
+        nulls.append(text.is_some());
+        // Copying a fixed length and cutting it back is quicker than a call for each short cell.
+        match source.get(cell.start..).and_then(<[u8]>::first_chunk::<STRIDE>).filter(|_| cell.len() <= STRIDE) {
+            Some(stride) => bytes.extend_from_slice(stride),
+            None => bytes.extend_from_slice(text.unwrap_or_default()),
+        }
+        bytes.truncate(end);
         offsets.push(bytes.len() as i32);
     }
     Ok(std::sync::Arc::new(StringArray::try_new(OffsetBuffer::new(offsets.into()), bytes.into(), nulls.finish())?))

@@ -160,15 +160,19 @@ impl<'a> Records<'a> {
         let rows = self.lines.len();
         let (mut fields, mut arrays, mut profiles, mut present) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
         for Column { name, cells } in self.columns.iter().filter(|column| !column.cells.is_empty()) {
-            let (mut profile, mut dense, mut has) =
-                (Profile::default(), vec![None; rows], BooleanBufferBuilder::new(rows));
+            let (mut profile, mut bytes, mut has) = (Profile::default(), Vec::new(), BooleanBufferBuilder::new(rows));
+            let mut spans = vec![usize::MAX..usize::MAX; rows];
             has.append_n(rows, false);
             for (row, value) in cells {
                 profile.add_json(value);
-                dense[*row as usize] = value.text().map(str::as_bytes);
                 has.set_bit(*row as usize, true);
+                if let Some(text) = value.text() {
+                    spans[*row as usize] = bytes.len()..bytes.len() + text.len();
+                    bytes.extend_from_slice(text.as_bytes());
+                }
             }
-            let array = pack(dense.iter().copied()).map_or_else(|| text_column(dense.iter().copied()), Ok)?;
+            let array =
+                pack(&bytes, spans.iter().cloned()).map_or_else(|| text_column(&bytes, spans.iter().cloned()), Ok)?;
             fields.push(field(name, array.data_type().clone()));
             arrays.push(array);
             profiles.push(profile);

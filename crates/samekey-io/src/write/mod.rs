@@ -33,7 +33,7 @@ pub fn write(table: Table<'_>, format: Format, out: &mut (dyn Write + Send), pat
     let slices = Slice::all(table.rows)?;
     let pieces = || slices.iter().flat_map(|slice| slice.pieces(PART_BYTES)).collect_vec();
     match format {
-        Format::Parquet => drop(Encoder::new(table.fields)?.write(&slices, &mut *out, path)?),
+        Format::Parquet => drop(Encoder::new(table.fields, &[])?.write(&slices, &mut *out, path)?),
         Format::Arrow => {
             let failed = |error| match error {
                 arrow::error::ArrowError::IoError(_, cause) => Error::io("write", path)(cause),

@@ -3,6 +3,8 @@
 mod header;
 mod split;
 
+use std::ops::Range;
+
 use arrow::array::{Array, ArrayRef, AsArray};
 use itertools::Itertools;
 use samekey_core::report::counted;
@@ -97,7 +99,9 @@ impl Parser<'_> {
             cells.iter_mut().filter(is_null).for_each(|cell| *cell = NULL);
         }
 
-        let column = |at: usize| self.column(at, cells.chunks_exact(width).map(|row| bytes_of(&bytes, &row[at])));
+        let column = |at: usize| {
+            self.column(at, &bytes, cells.chunks_exact(width).map(|row| row[at].start as usize..row[at].end as usize))
+        };
         let (arrays, profiles): (Vec<_>, _) = (0..width).map(column).collect::<Result<_>>()?;
         let fields =
             self.columns.iter().zip(&arrays).map(|(name, array)| field(name, array.data_type().clone())).collect_vec();
@@ -120,16 +124,17 @@ impl Parser<'_> {
         }
     }
 
-    fn column<'a>(
+    fn column(
         &self,
         at: usize,
-        cells: impl ExactSizeIterator<Item = Option<&'a [u8]>> + Clone,
+        bytes: &[u8],
+        cells: impl ExactSizeIterator<Item = Range<usize>> + Clone,
     ) -> Result<(ArrayRef, Profile)> {
-        if let Some(packed) = pack(cells.clone()) {
+        if let Some(packed) = pack(bytes, cells.clone()) {
             let profile = Profile::of(&packed)?;
-            return Ok((if self.is_label[at] { text_column(cells)? } else { packed }, profile));
+            return Ok((if self.is_label[at] { text_column(bytes, cells)? } else { packed }, profile));
         }
-        let texts = text_column(cells)?;
+        let texts = text_column(bytes, cells)?;
         let mut profile = Profile::default();
         texts.as_string::<i32>().iter().flatten().for_each(|cell| profile.add_cell(cell));
         Ok((texts, profile))
