@@ -1,5 +1,7 @@
 """Tables that deltalake made, or wrote to between loads."""
 
+import os
+import time
 from datetime import UTC, date, datetime
 from pathlib import Path
 
@@ -75,7 +77,7 @@ def test_typed_partition_values_pass_both_ways():
 
 @pytest.mark.parametrize(
     ("configuration", "phrase"),
-    [({"delta.enableChangeDataFeed": "true"}, "change data feed"), ({"delta.appendOnly": "true"}, "append-only")],
+    [({"delta.enableChangeDataFeed": "True"}, "change data feed"), ({"delta.appendOnly": "True"}, "append-only")],
 )
 def test_a_table_setting_that_a_load_would_break_stops_it(configuration, phrase):
     write_deltalake("t", rows([1]), configuration=configuration)
@@ -90,3 +92,35 @@ def test_constraints_are_never_bypassed():
     assert load({"id": [2], "v": ["b"]}, "--key", "id")["rows"] == 2
     DeltaTable("t").alter.add_constraint({"positive": "id > 0"})
     assert "check constraints" in load({"id": [-1], "v": ["c"]}, exit=2)["message"]
+
+
+def test_promises_inside_a_struct_are_kept():
+    kind = pa.struct([pa.field("a", pa.int64(), nullable=False)])
+    write_deltalake("t", pa.table({"id": [1, 2], "s": pa.array([{"a": 1}, None], kind)}))
+    assert "no null in `s`" in load({"id": [1], "s": [{"a": None}]}, "--key", "id", exit=2)["message"]
+    assert load({"id": [1], "s": [{"a": 5}]}, "--key", "id")["updated"] == 1
+    assert DeltaTable("t").to_pyarrow_table()["s"].to_pylist() == [{"a": 5}, None]
+
+
+@pytest.mark.parametrize(("period", "is_kept"), [("30 days", True), ("INTERVAL 1 WEEK 23 DAYS", True), ("1 day", False)])
+def test_vacuum_follows_the_tables_own_period(period, is_kept):
+    write_deltalake("t", rows([1]), configuration={"delta.deletedFileRetentionDuration": period})
+    (old,) = Path("t").glob("*.parquet")
+    load(rows([1], "b"), "--key", "id")
+    for path in Path("t").rglob("*"):
+        os.utime(path, (time.time() - 10 * 86400,) * 2)
+    samekey("vacuum", "t")
+    assert old.exists() == is_kept
+
+
+def test_vacuum_spares_files_whose_removal_the_log_no_longer_shows():
+    load(rows([1]), "--key", "id")
+    (old,) = Path("t").glob("*.parquet")
+    os.utime(old, (0, 0))
+    load(rows([1], "b"))
+    load(rows([2]))
+    DeltaTable("t").create_checkpoint()
+    for commit in Path("t/_delta_log").glob("*[01].json"):
+        commit.unlink()
+    samekey("vacuum", "t")
+    assert old.exists()

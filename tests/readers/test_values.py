@@ -91,3 +91,32 @@ def test_readers_follow_checkpoints_and_folded_files():
     for commit in Path("t/_delta_log").glob("0" * 18 + "[01]?.json"):
         commit.unlink()
     assert read_by_all("t", "id")["total"].sum() == Decimal("61.50")
+
+
+def test_a_float_column_names_the_sort_order_that_older_readers_know():
+    load({"id": [1], "x": [1.5], "xs": [[2.5]]}, "--key", "id")
+    (file,) = Path("t").glob("*.parquet")
+    assert file.read_bytes()[-18:-9] == b"\x1c\0\0" * 3
+
+
+def test_rare_encodings_are_not_copied():
+    table = pa.table({"id": range(200_000), "d": pa.array(range(200_000)).cast(pa.decimal128(25, 2))})
+    pq.write_table(table, "in.parquet", use_dictionary=False, column_encoding={"d": "DELTA_BYTE_ARRAY"})
+    samekey("load", "in.parquet", "--into", "t", "--key", "id")
+    assert read_by_all("t", "id")["d"].max() == 199_999
+
+
+def test_sparks_old_timestamps_are_instants_at_any_depth():
+    at = datetime(1500, 1, 1, tzinfo=UTC)
+    table = pa.table({"id": [1], "at": [at], "s": [{"n": 1, "ats": [at]}]})
+    pq.write_table(table, "in.parquet", use_deprecated_int96_timestamps=True)
+    samekey("load", "in.parquet", "--into", "t", "--key", "id")
+    assert DeltaTable("t").to_pyarrow_table().to_pylist() == table.to_pylist()
+
+
+def test_nested_values_are_updated_in_place():
+    table = pa.table({"id": [1, 2, 3], **OTHERS})
+    load(table, "--key", "id")
+    turned = table.take([1, 2, 0]).set_column(0, "id", table["id"])
+    assert load(turned.slice(1))["updated"] == 2
+    assert DeltaTable("t").to_pyarrow_table().to_pylist() == table.slice(0, 1).to_pylist() + turned.slice(1).to_pylist()

@@ -55,7 +55,9 @@ pub fn vacuum(root: &Path, retain: Option<Duration>, dry_run: bool) -> Result<Va
     if !dry_run {
         log.checkpoint()?;
     }
-    let retain = retain.or(log.properties().deleted_file_retention_duration).unwrap_or(USUAL_RETENTION);
+    let retain = retain
+        .map_or_else(|| log.period("deletedFileRetentionDuration"), |given| Ok(Some(given)))?
+        .unwrap_or(USUAL_RETENTION);
     for entry in expired_data(&table, log, retain)?.into_iter().chain(expired_log(&table.root, log, retain)?) {
         done.erased_bytes += entry.metadata().map_or(0, |found| found.len());
         done.erased_files += 1;
@@ -88,12 +90,19 @@ fn compact(table: &DeltaTable, dry_run: bool, done: &mut Vacuumed) -> Result<boo
     }
     let version = table.next_version();
     let key = partition_fields(&table.fields, &table.state().map(|state| state.rules.full_key()).unwrap_or_default());
-    let writer = Writer { folder: "", fields: &table.fields, partition_by: table.partition_by(), key: &key, version };
+    let writer = Writer {
+        log: table.log.as_deref(),
+        folder: "",
+        fields: &table.fields,
+        partition_by: table.partition_by(),
+        key: &key,
+        version,
+    };
     publish(&table.root, version, |draft| {
         actions.extend(writer.write(&new_files, draft)?.into_iter().map(Action::Add));
         if let Some(mut memory) = table.memory.clone().filter(|_| table.is_proved()) {
             (memory.previous, memory.proved_at) = (table.txn, version);
-            actions.push(Action::Txn { app_id: APP, version: memory.write(version, &[], draft)? });
+            actions.push(Action::txn(memory.write(version, &[], draft)?));
         }
         Ok(actions)
     })
@@ -157,6 +166,9 @@ fn expired_data(table: &DeltaTable, log: &Log, retain: Duration) -> Result<Vec<D
     let (root, needed) = (&table.root, needed(table, log, retain)?);
     let indexed: HashSet<String> =
         table.rows.files.iter().chain(&table.deletes.files).map(|file| stem(&file.add)).collect();
+    // If the log no longer reaches back through the period, there is no telling when a file was removed.
+    let oldest_recent = recent_versions(root, log, retain).last().copied().unwrap_or(log.version() + 1);
+    let is_known = oldest_recent.checked_sub(1).is_none_or(|before| commit_path(root, before).exists());
     let ours = [STATES, LEDGERS, DELETES, INDEXES, VECTORS].map(|folder| root.join(folder));
     let is_searched = |entry: &DirEntry| {
         let is_hidden =
@@ -171,6 +183,7 @@ fn expired_data(table: &DeltaTable, log: &Log, retain: Duration) -> Result<Vec<D
         }
         let is_data = name.ends_with(".parquet") || (name.starts_with("deletion_vector_") && name.ends_with(".bin"));
         (is_data || ours.iter().any(|folder| path.starts_with(folder)))
+            && is_known
             && !needed.contains(path)
             && is_older(path, retain)
     };
@@ -181,10 +194,10 @@ fn expired_data(table: &DeltaTable, log: &Log, retain: Duration) -> Result<Vec<D
 
 /// Commits and checkpoints to erase, oldest first. Their statistics quote values, so they expire as data does.
 fn expired_log(root: &Path, log: &Log, retain: Duration) -> Result<Vec<DirEntry>> {
-    if log.properties().enable_expired_log_cleanup == Some(false) {
+    if log.switch("enableExpiredLogCleanup") == Some(false) {
         return Ok(Vec::new());
     }
-    let retain = retain.max(log.properties().log_retention_duration.unwrap_or_default());
+    let retain = retain.max(log.period("logRetentionDuration")?.unwrap_or_default());
     let oldest_needed =
         recent_versions(root, log, retain).last().map_or(log.version(), |version| version.saturating_sub(1));
     let entries = WalkDir::new(root.join(LOG)).min_depth(1).max_depth(1).sort_by_file_name().into_iter();

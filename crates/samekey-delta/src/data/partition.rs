@@ -30,9 +30,12 @@ pub(super) fn repeated(file: &DataFile, field: &FieldRef, rows: usize) -> Result
 /// The partition that a row is in.
 pub(crate) fn values(fields: &[FieldRef], columns: &[ArrayRef], row: usize) -> Result<PartitionValues> {
     let value = |(field, column): (&FieldRef, &ArrayRef)| {
-        let text = to_text(&column.slice(row, 1), None)?.iter().next().flatten().map(|text| match column.data_type() {
-            DataType::Timestamp(..) => text.replace('T', " ").replace('Z', ""),
-            _ => text.to_owned(),
+        let text = to_text(&column.slice(row, 1), None)?.iter().next().flatten().map(|text| {
+            let DataType::Timestamp(_, zone) = column.data_type() else { return text.to_owned() };
+            let (seconds, fraction) = text.split_once('.').unwrap_or((text, ""));
+            let time = format!("{}.{:0<6}", seconds.trim_end_matches('Z'), fraction.trim_end_matches('Z'));
+            // Without its Z, an instant would be read in the reader's own zone.
+            if zone.is_some() { time + "Z" } else { time.replace('T', " ") }
         });
         Ok((field.name().clone(), text))
     };

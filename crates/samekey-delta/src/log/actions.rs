@@ -19,11 +19,7 @@ pub(crate) enum Action {
     CommitInfo(Value),
     Protocol(Value),
     MetaData(Value),
-    /// Without `lastUpdated`, by which it could expire.
-    Txn {
-        app_id: &'static str,
-        version: i64,
-    },
+    Txn { app_id: &'static str, version: i64, last_updated: i64 },
     Remove(Remove),
     Add(Add),
 }
@@ -68,6 +64,13 @@ pub(crate) struct Vector {
     pub offset: Option<i32>,
     pub size_in_bytes: i32,
     pub cardinality: i64,
+}
+
+impl Action {
+    /// Names the state file. Spark expires a `txn` that is old or has no time, so this one is from the year 9999.
+    pub fn txn(number: i64) -> Self {
+        Self::Txn { app_id: super::APP, version: number, last_updated: 253_402_214_400_000 }
+    }
 }
 
 impl Add {

@@ -4,8 +4,8 @@ use arrow::datatypes::{DataType, Fields};
 use delta_kernel::engine::arrow_conversion::TryFromArrow;
 use delta_kernel::table_features::{ColumnMappingMode, Operation, TableFeature};
 use itertools::Itertools;
+use samekey_core::Result;
 use samekey_core::values::{holds_type, naive};
-use samekey_core::{Error, Result};
 use serde_json::{Value, json};
 
 use super::{Action, Log, failed, now};
@@ -39,10 +39,6 @@ pub(crate) struct Definition<'a> {
 }
 
 impl Log {
-    fn unsupported(&self, reason: String) -> Error {
-        Error::UnsupportedTable { table: self.root.display().to_string(), reason }
-    }
-
     pub fn check_readable(&self) -> Result<()> {
         let table = self.snapshot.table_configuration();
         if table.column_mapping_mode() != ColumnMappingMode::None {
@@ -54,18 +50,18 @@ impl Log {
     }
 
     pub fn check_writable(&self) -> Result<()> {
-        let (table, properties) = (self.snapshot.table_configuration(), self.properties());
+        let (table, properties) = (self.snapshot.table_configuration(), self.snapshot.table_properties());
         let schema = table.metadata().schema_string();
         let protocol = json!(table.protocol());
         let mut listed = features(&protocol, "writerFeatures").into_iter();
         let obstacle = [
-            (properties.enable_change_data_feed == Some(true), "a change data feed"),
+            (self.switch("enableChangeDataFeed") == Some(true), "a change data feed"),
             (!properties.check_constraints.is_empty(), "check constraints"),
             (schema.contains("\"delta.invariants\""), "column invariants"),
             (schema.contains("\"delta.generationExpression\""), "generated columns"),
             (schema.contains("\"delta.identity."), "identity columns"),
             (schema.contains("\"__CHAR_VARCHAR_TYPE_STRING\""), "text columns of limited length"),
-            (schema.contains("\"type\":\"variant\""), "variant columns"),
+            (schema.contains("ype\":\"variant\""), "variant columns"),
             (table.protocol().min_writer_version() > 7, "a newer Delta protocol"),
         ];
         let obstacle = obstacle.into_iter().find(|(is_used, _)| *is_used).map(|(_, what)| what.to_owned());
@@ -88,7 +84,7 @@ impl Log {
     }
 
     pub fn uses_vectors(&self) -> bool {
-        self.supports_vectors() && self.properties().enable_deletion_vectors == Some(true)
+        self.supports_vectors() && self.switch("enableDeletionVectors") == Some(true)
     }
 }
 

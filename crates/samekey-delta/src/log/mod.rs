@@ -6,18 +6,19 @@ mod statistics;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 pub(crate) use actions::{Action, Add, PartitionValues, Remove, Vector, now};
 use arrow::array::{Array, AsArray, RecordBatch, StructArray};
-use arrow::datatypes::{Fields, Int32Type, Int64Type, Schema};
+use arrow::datatypes::{FieldRef, Fields, Int32Type, Int64Type, Schema};
 use delta_kernel::engine::arrow_conversion::TryFromKernel;
 use delta_kernel::engine::arrow_data::ArrowEngineData;
 use delta_kernel::object_store::local::LocalFileSystem;
-use delta_kernel::table_properties::TableProperties;
 use delta_kernel::{Engine, KernelError, KernelResult, Snapshot, SnapshotRef};
 use delta_kernel_default_engine::DefaultEngineBuilder;
 use delta_kernel_default_engine::executor::tokio::TokioMultiThreadExecutor;
 pub(crate) use features::Definition;
+use samekey_core::values::storable;
 use samekey_core::{Error, Result};
 pub(crate) use statistics::{loosened, row_count, statistics};
 use url::Url;
@@ -45,6 +46,15 @@ pub(crate) fn version_of(name: &std::ffi::OsStr) -> Option<u64> {
     name.to_str()?.split_once('.').filter(|(digits, _)| digits.len() == 20)?.0.parse().ok()
 }
 
+/// Whether the log has a file of version `first` or later.
+pub(crate) fn has_version_from(root: &Path, first: u64) -> Result<bool> {
+    match std::fs::read_dir(root.join(LOG)) {
+        Ok(entries) => Ok(entries.flatten().any(|entry| version_of(&entry.file_name()) >= Some(first))),
+        Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(false),
+        Err(error) => Err(Error::io("read", &root.join(LOG))(error)),
+    }
+}
+
 fn failed(root: &Path) -> impl Fn(KernelError) -> Error {
     move |error| match error {
         KernelError::Backtraced { source, .. } => failed(root)(*source),
@@ -69,13 +79,7 @@ pub(crate) fn engine_in(folder: &Path) -> Result<Arc<dyn Engine>> {
 impl Log {
     /// The newest version, or `None` if nothing was ever committed.
     pub fn open(root: &Path) -> Result<Option<Self>> {
-        let folder = root.join(LOG);
-        let has_commits = match std::fs::read_dir(&folder) {
-            Ok(entries) => entries.flatten().any(|entry| version_of(&entry.file_name()).is_some()),
-            Err(error) if error.kind() == std::io::ErrorKind::NotFound => false,
-            Err(error) => return Err(Error::io("read", &folder)(error)),
-        };
-        if !has_commits {
+        if !has_version_from(root, 0)? {
             return Ok(None);
         }
         // The engine decodes a `%` in a URL twice, so it is given the table's folder as its root.
@@ -96,8 +100,27 @@ impl Log {
         self.snapshot.table_root()
     }
 
-    pub fn properties(&self) -> &TableProperties {
-        self.snapshot.table_properties()
+    /// A `delta.` property in lower case. The kernel passes over spellings that Spark and deltalake accept.
+    fn setting(&self, name: &str) -> Option<String> {
+        let mut settings = self.snapshot.metadata_configuration().iter();
+        let (_, value) = settings.find(|(key, _)| key.eq_ignore_ascii_case(&format!("delta.{name}")))?;
+        Some(value.trim().to_lowercase())
+    }
+
+    pub fn switch(&self, name: &str) -> Option<bool> {
+        self.setting(name)?.parse().ok()
+    }
+
+    pub fn period(&self, name: &str) -> Result<Option<Duration>> {
+        let parse = |text: String| {
+            let unknown = || self.unsupported(format!("sets delta.{name} to `{text}`; write it as `interval 30 days`"));
+            humantime::parse_duration(text.trim_start_matches("interval")).map_err(|_| unknown())
+        };
+        self.setting(name).map(parse).transpose()
+    }
+
+    fn unsupported(&self, reason: String) -> Error {
+        Error::UnsupportedTable { table: self.root.display().to_string(), reason }
     }
 
     pub fn partition_by(&self) -> &[String] {
@@ -107,6 +130,17 @@ impl Log {
     /// The columns just as the table declares them.
     pub fn declared_fields(&self) -> Result<Fields> {
         Ok(Schema::try_from_kernel(self.snapshot.schema().as_ref())?.fields)
+    }
+
+    /// `fields` as data files must have them: a nested column keeps the table's own promises about nulls inside it.
+    pub fn as_declared(&self, fields: &[FieldRef]) -> Result<Vec<FieldRef>> {
+        let declared = self.declared_fields()?;
+        let field = |(at, field): (usize, &FieldRef)| {
+            let is_same =
+                |old: &&FieldRef| old.data_type().is_nested() && storable(old.data_type()) == *field.data_type();
+            declared.get(at).filter(is_same).unwrap_or(field).clone()
+        };
+        Ok(fields.iter().enumerate().map(field).collect())
     }
 
     /// The number in samekey's last `txn` action.
@@ -130,7 +164,8 @@ impl Log {
 
     /// Whether a commit at `version` leaves so many since the last checkpoint that it is time for another.
     pub fn is_checkpoint_due(&self, version: u64) -> bool {
-        let interval = self.properties().checkpoint_interval.map_or(USUAL_CHECKPOINT_INTERVAL, u64::from);
+        let interval =
+            self.snapshot.table_properties().checkpoint_interval.map_or(USUAL_CHECKPOINT_INTERVAL, u64::from);
         version - self.snapshot.log_segment().checkpoint_version.unwrap_or(0) >= interval
     }
 

@@ -27,8 +27,13 @@ pub(crate) fn statistics(fields: &[FieldRef], footer: &ParquetMetaData) -> Strin
             highs.insert(field.name().clone(), high);
         }
     }
-    json!({"numRecords": footer.file_metadata().num_rows(), "minValues": lows, "maxValues": highs, "nullCount": nulls})
-        .to_string()
+    let rows = footer.file_metadata().num_rows();
+    let mut statistics = json!({"numRecords": rows, "minValues": lows, "maxValues": highs, "nullCount": nulls});
+    // A latest time is rounded up, since not all readers allow for the milliseconds that Delta cuts it to.
+    if fields.iter().take(COLUMNS).any(|field| matches!(field.data_type(), DataType::Timestamp(..))) {
+        statistics["tightBounds"] = false.into();
+    }
+    statistics.to_string()
 }
 
 fn column(field: &FieldRef, footer: &ParquetMetaData) -> Option<(u64, Option<(Value, Value)>)> {

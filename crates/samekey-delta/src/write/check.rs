@@ -34,7 +34,7 @@ pub(crate) fn check(table: &DeltaTable, changes: &Changes<'_>) -> Result<()> {
     }
     let is_retyped = table.fields.iter().zip(changes.fields).any(|(old, new)| old.data_type() != new.data_type());
     let rewrites = is_retyped || !changes.patches.is_empty() || changes.removed.iter().any(|rows| !rows.is_empty());
-    if rewrites && log.properties().append_only == Some(true) {
+    if rewrites && log.switch("appendOnly") == Some(true) {
         return unsupported(
             "is append-only, and this load would change stored rows; unset delta.appendOnly".to_owned(),
         );

@@ -10,7 +10,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use samekey_core::{Error, Result};
 
 use crate::lock::{Access, Locks};
-use crate::log::{Action, LOG, commit_path};
+use crate::log::{Action, LOG, commit_path, has_version_from};
 
 /// Syncs wait on the disk, so they run beside the threads that encode, and several at once share a journal write.
 const SYNCERS: usize = 6;
@@ -72,6 +72,11 @@ pub(crate) fn publish(
         Ok::<_, Error>(locks)
     })?;
 
+    // A vacuum frees the names of old versions, and may have run before this writer had a log to lock.
+    let follows_on = version.checked_sub(1).is_some_and(|before| commit_path(root, before).exists());
+    if !follows_on && has_version_from(root, version)? {
+        return Ok(false);
+    }
     // A link fails if the name is taken, so of two writers just one gets a version.
     let (staged, target) = (root.join(staged), commit_path(root, version));
     let linked = std::fs::hard_link(&staged, &target);

@@ -10,7 +10,7 @@ use samekey_io::parquet::{Encoder, Slice};
 use super::{Draft, layout};
 use crate::data::index::Index;
 use crate::data::{DataFile, Files, partition};
-use crate::log::{Add, PartitionValues, now, statistics};
+use crate::log::{Add, Log, PartitionValues, now, statistics};
 
 /// A data file to write.
 pub(crate) struct NewFile<'a> {
@@ -48,6 +48,8 @@ impl<'a> NewFile<'a> {
 
 /// What the files of one kind have in common.
 pub(crate) struct Writer<'a> {
+    /// The table whose schema they follow, if there is one yet.
+    pub log: Option<&'a Log>,
     /// Ends in `/`, or is empty.
     pub folder: &'a str,
     pub fields: &'a [FieldRef],
@@ -62,7 +64,8 @@ impl Writer<'_> {
             return Ok(Vec::new());
         }
         let is_inside = |field: &&FieldRef| !self.partition_by.iter().any(|name| names::same(name, field.name()));
-        let inside = self.fields.iter().filter(is_inside).cloned().collect_vec();
+        let declared = self.log.map_or_else(|| Ok(self.fields.to_vec()), |log| log.as_declared(self.fields))?;
+        let inside = declared.iter().filter(is_inside).cloned().collect_vec();
         let encoder = Encoder::new(&inside, self.key)?;
         let write = |(number, file): (usize, &NewFile<'_>)| {
             let place = file.follows.and_then(place_of).unwrap_or_else(|| format!("{:010}", self.version));

@@ -25,7 +25,7 @@ use shuffle::Shuffled;
 
 use crate::DeltaTable;
 use crate::data::{DataFile, vector};
-use crate::log::{APP, Action, Add, Definition, PartitionValues, loosened, now};
+use crate::log::{Action, Add, Definition, PartitionValues, loosened, now};
 use crate::memory::DELETES;
 use crate::table::partition_fields;
 
@@ -57,7 +57,7 @@ pub(crate) fn commit(table: &DeltaTable, changes: &Changes<'_>) -> Result<Commit
     let mut new_files = std::mem::take(&mut edit.new_files);
     for (values, slices) in shuffled.partitions()? {
         new_files.extend(NewFile::cut(slices, edit.file_rows, values, None));
-        if table.log.as_ref().is_some_and(|log| log.properties().append_only != Some(true)) {
+        if table.log.as_ref().is_some_and(|log| log.switch("appendOnly") != Some(true)) {
             let folded = layout::to_fold(edit.untouched.remove(values).unwrap_or_default());
             edit.actions.extend(folded.iter().map(|file| file.add.removal(false)));
             new_files.extend(NewFile::folding(&table.rows, &folded, edit.file_rows)?);
@@ -71,7 +71,14 @@ pub(crate) fn commit(table: &DeltaTable, changes: &Changes<'_>) -> Result<Commit
         actions.extend(definition.actions(table.log.as_deref())?);
         actions.append(&mut edit.actions);
         actions.extend(hide(&edit.hidden, draft)?);
-        let writer = Writer { folder: "", fields: changes.fields, partition_by, key: changes.key, version };
+        let writer = Writer {
+            log: table.log.as_deref(),
+            folder: "",
+            fields: changes.fields,
+            partition_by,
+            key: changes.key,
+            version,
+        };
         actions.extend(writer.write(&new_files, draft)?.into_iter().map(Action::Add));
 
         let mut memory = table.memory.clone().unwrap_or_default();
@@ -81,7 +88,7 @@ pub(crate) fn commit(table: &DeltaTable, changes: &Changes<'_>) -> Result<Commit
         memory.deletes = remember_deletes(table, changes, draft)?;
         (memory.previous, memory.is_ours, memory.proved_at) = (table.txn, table.is_ours(), version);
         (memory.state, memory.load_digest) = (changes.state.clone(), changes.load_digest.map(str::to_owned));
-        actions.push(Action::Txn { app_id: APP, version: memory.write(version, changes.receipts, draft)? });
+        actions.push(Action::txn(memory.write(version, changes.receipts, draft)?));
         Ok(actions)
     })?;
     if !landed {
@@ -197,6 +204,7 @@ fn remember_deletes(table: &DeltaTable, changes: &Changes<'_>, draft: &Draft<'_>
     new_files.extend(NewFile::folding(old, &folded, file_rows)?);
     let folder = &format!("{DELETES}/");
     let writer = Writer {
+        log: None,
         folder,
         fields: changes.delete_fields,
         partition_by: &[],

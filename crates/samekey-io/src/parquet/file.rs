@@ -13,7 +13,7 @@ use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{
     ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder, RowSelection,
 };
-use parquet::basic::{Compression, ConvertedType, Type as Physical};
+use parquet::basic::{Compression, ConvertedType, Encoding, Type as Physical};
 use parquet::column::writer::ColumnCloseResult;
 use parquet::errors::ParquetError;
 use parquet::file::metadata::{ColumnChunkMetaData, PageIndexPolicy};
@@ -149,19 +149,29 @@ fn footer(file: &Opened) -> Result<ArrowReaderMetadata, ParquetError> {
     let options =
         ArrowReaderOptions::new().with_skip_arrow_metadata(true).with_offset_index_policy(PageIndexPolicy::Optional);
     let metadata = ArrowReaderMetadata::load(file, options.clone())?;
-    let leaves = metadata.parquet_schema().columns().iter();
-    let int96 =
-        leaves.filter(|leaf| leaf.physical_type() == Physical::INT96).map(|leaf| leaf.path().string()).collect_vec();
-    if int96.is_empty() {
+    let is_int96 =
+        metadata.parquet_schema().columns().iter().map(|leaf| leaf.physical_type() == Physical::INT96).collect_vec();
+    if !is_int96.contains(&true) {
         return Ok(metadata);
     }
-    // Spark's old timestamps are instants, and as nanoseconds they would wrap outside 1677 to 2262.
-    let retyped = metadata.schema().fields().iter().map(|field| match int96.contains(field.name()) {
-        true => field.as_ref().clone().with_data_type(zoned()),
-        false => field.as_ref().clone(),
-    });
-    let schema = Arc::new(Schema::new(retyped.collect_vec()));
+    let mut leaves = is_int96.into_iter();
+    let schema = Arc::new(Schema::new(
+        metadata.schema().fields().iter().map(|field| with_instants(field, &mut leaves)).collect_vec(),
+    ));
     ArrowReaderMetadata::try_new(metadata.metadata().clone(), options.with_schema(schema))
+}
+
+/// Spark's old timestamps are instants, and as nanoseconds they would wrap outside 1677 to 2262.
+fn with_instants(field: &Field, is_int96: &mut impl Iterator<Item = bool>) -> Field {
+    field.clone().with_data_type(match field.data_type() {
+        DataType::Struct(fields) => {
+            DataType::Struct(fields.iter().map(|field| with_instants(field, is_int96)).collect())
+        }
+        DataType::List(item) => DataType::List(with_instants(item, is_int96).into()),
+        DataType::Map(entries, sorted) => DataType::Map(with_instants(entries, is_int96).into(), *sorted),
+        _ if is_int96.next() == Some(true) => zoned(),
+        other => other.clone(),
+    })
 }
 
 fn selection(rows: &RowSet, shift: impl Fn(u32) -> usize, total: usize) -> RowSelection {
@@ -190,6 +200,11 @@ impl ColumnChunk {
         let (chunk, leaf) = (self.metadata(), self.metadata().column_descr());
         let has_statistics =
             chunk.statistics().is_some_and(|known| known.null_count_opt().is_some() && !known.is_min_max_deprecated());
+        let is_rare = |encoding| {
+            use Encoding::*;
+            !matches!(encoding, PLAIN | PLAIN_DICTIONARY | RLE | RLE_DICTIONARY | DELTA_BINARY_PACKED)
+                && encoding.to_string() != "BIT_PACKED"
+        };
         let is_usual_form = match data_type {
             DataType::Timestamp(unit, _) => *unit == TimeUnit::Microsecond && leaf.physical_type() == Physical::INT64,
             DataType::Utf8 => leaf.converted_type() == ConvertedType::UTF8,
@@ -199,6 +214,7 @@ impl ColumnChunk {
         };
         matches!(chunk.compression(), Compression::SNAPPY | Compression::ZSTD(_) | Compression::GZIP(_))
             && is_usual_form
+            && !chunk.encodings().any(is_rare)
             && (has_statistics || data_type.is_floating())
             && chunk.file_path().is_none()
             && !leaf.self_type().get_basic_info().has_id()

@@ -2,6 +2,7 @@
 
 mod bounds;
 mod file;
+mod footer;
 mod groups;
 mod source;
 mod writer;

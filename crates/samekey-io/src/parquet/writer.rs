@@ -6,6 +6,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef};
+use arrow::compute::cast;
 use arrow::datatypes::{DataType, FieldRef, Fields, Schema};
 use itertools::Itertools;
 use parquet::arrow::ArrowSchemaConverter;
@@ -15,12 +16,14 @@ use parquet::errors::ParquetError;
 use parquet::file::metadata::ParquetMetaData;
 use parquet::file::properties::{EnabledStatistics, WriterProperties, WriterPropertiesBuilder};
 use parquet::file::writer::SerializedFileWriter;
-use parquet::schema::types::{ColumnPath, Type, TypePtr};
+use parquet::schema::types::{Type, TypePtr};
 use rayon::prelude::*;
 use samekey_core::rows::{PART_BYTES, PART_ROWS, RowSet, Rows};
+use samekey_core::values::storable;
 use samekey_core::{Error, Result};
 
 use super::bounds::text_statistics;
+use super::footer::Finishing;
 use super::{ColumnChunk, Encoded, WRITER};
 
 /// Fetching one row decodes a page of each column, so pages are small.
@@ -133,7 +136,7 @@ impl Encoder {
         // Some readers refuse a file in which only some chunks have a page index.
         let is_indexed = groups.iter().flat_map(|group| group.copies.iter().flatten()).all(ColumnChunk::has_page_index);
         let failed = failed(path);
-        let out = BufWriter::with_capacity(1 << 18, out);
+        let out = Finishing::new(BufWriter::with_capacity(1 << 18, out));
         let mut file = SerializedFileWriter::new(out, root(types).map_err(&failed)?, properties().build().into())
             .map_err(&failed)?;
         for group in &groups {
@@ -153,8 +156,11 @@ impl Encoder {
             }
             writer.close().map_err(&failed)?;
         }
+        file.inner_mut().hold_footer();
         let footer = file.finish().map_err(&failed)?;
-        file.inner_mut().flush().map_err(Error::io("write", path))?;
+        file.inner_mut()
+            .finish(footer.file_metadata().schema_descr().num_columns())
+            .map_err(Error::io("write", path))?;
         Ok(footer)
     }
 
@@ -223,7 +229,8 @@ impl Encoder {
         let is_small = group.slices.iter().map(Slice::bytes).sum::<usize>() < 1 << 18;
         let at_a_time = if is_small { columns.len() } else { columns.len() / 32 } + 1;
         let encoded = columns.par_chunks(at_a_time).map(|columns| {
-            let fields = columns.iter().map(|&at| self.fields[at].clone()).collect_vec();
+            let plain = |field: &FieldRef| samekey_core::rows::field(field.name(), storable(field.data_type()));
+            let fields = columns.iter().map(|&at| plain(&self.fields[at])).collect_vec();
             let runs: Vec<_> = group.slices.iter().map(|slice| slice.read(&fields)).try_collect()?;
             let encode = |(at, &column)| {
                 self.encode_column(column, &runs.iter().map(|run: &Vec<ArrayRef>| &run[at]).collect_vec())
@@ -240,7 +247,10 @@ impl Encoder {
         let factory = ArrowRowGroupWriterFactory::try_new(&alone, Arc::new(Schema::new([field.clone()])))?;
         let mut writers = factory.create_column_writers(0)?;
         for run in runs {
-            writers.iter_mut().zip(compute_leaves(field, run)?).try_for_each(|(writer, leaf)| writer.write(&leaf))?;
+            writers
+                .iter_mut()
+                .zip(compute_leaves(field, &cast(run, field.data_type())?)?)
+                .try_for_each(|(writer, leaf)| writer.write(&leaf))?;
         }
         let mut leaves: Vec<_> = writers.into_iter().map(|writer| writer.close()).try_collect()?;
         if let (DataType::Utf8, [leaf]) = (field.data_type(), leaves.as_mut_slice()) {
@@ -253,11 +263,10 @@ impl Encoder {
 
 /// The settings that suit a column's type and values.
 fn suited(field: &FieldRef, sample: Option<&ArrayRef>) -> WriterPropertiesBuilder {
-    let path = || ColumnPath::from(field.name().as_str());
     match field.data_type() {
         // Parquet's bounds leave out NaN, so a reader that trusts them would skip rows that its filter matches.
-        DataType::Float32 | DataType::Float64 => {
-            properties().set_column_statistics_enabled(path(), EnabledStatistics::None)
+        DataType::Float32 | DataType::Float64 | DataType::List(_) | DataType::Struct(_) | DataType::Map(..) => {
+            properties().set_statistics_enabled(EnabledStatistics::None)
         }
         // Packed differences are as small as a dictionary, far cheaper to write, and need no second page to read.
         DataType::Int32

@@ -8,13 +8,13 @@ use std::sync::Arc;
 
 use arrow::array::{RecordBatch, RecordBatchReader};
 use arrow::compute::concat_batches;
-use arrow::datatypes::Fields;
+use arrow::datatypes::{DataType, Fields};
 use arrow::error::ArrowError;
 use arrow::ipc::reader::{FileReader, StreamReader};
 use itertools::Itertools;
 use rayon::prelude::*;
 use samekey_core::rows::{PART_ROWS, all, batch};
-use samekey_core::values::Style;
+use samekey_core::values::{Style, storable};
 use samekey_core::{Error, Result};
 use xxhash_rust::xxh3::xxh3_128;
 
@@ -44,9 +44,18 @@ pub(super) fn read(
         _ => arrow(name, file, options)?,
     };
     let header = fields.iter().map(|field| field.name().clone()).collect_vec();
-    match header_fault(&header) {
+    match header_fault(&header).or_else(|| fields.iter().find_map(|field| fault_inside(field.data_type()))) {
         Some(fault) => Err(Error::unreadable(name, None, fault)),
         None => Ok(Input { name: name.to_owned(), digest, header: Some(header), chunks, notes: Vec::new() }),
+    }
+}
+
+fn fault_inside(data_type: &DataType) -> Option<String> {
+    match storable(data_type) {
+        DataType::List(item) | DataType::Map(item, _) => fault_inside(item.data_type()),
+        DataType::Struct(fields) => header_fault(&fields.iter().map(|field| field.name().clone()).collect_vec())
+            .or_else(|| fields.iter().find_map(|field| fault_inside(field.data_type()))),
+        _ => None,
     }
 }
 

@@ -45,6 +45,18 @@ fn a_load_that_loses_a_race_plans_again() {
 }
 
 #[test]
+fn a_first_load_cannot_slip_in_behind_a_vacuum() {
+    let sandbox = Sandbox::new();
+    sandbox.write("a.csv", "id\n1\n");
+    sandbox.write("b.csv", "id\n2\n");
+    let others = "samekey load a.csv --into t --key id; samekey load b.csv --into t; samekey vacuum t --retain 0";
+    sandbox.ok(&format!(
+        "mkfifo slow.csv; (exec 3> slow.csv; ({others}) >&2; printf 'id\\n3\\n' >&3) & samekey load slow.csv --into t --key id"
+    ));
+    assert_eq!(sandbox.rows("t"), ["id", "1", "2", "3"]);
+}
+
+#[test]
 fn a_killed_load_leaves_the_old_table_or_the_new_and_a_rerun_completes_it() {
     let sandbox = Sandbox::new();
     let text = |round: u64| csv("id,v", 0..40_000 + round, |n| format!("{n},{round}"));
