@@ -89,6 +89,7 @@ def test_constraints_are_never_bypassed():
     schema = pa.schema([pa.field("id", pa.int64()), pa.field("v", pa.string(), nullable=False)])
     write_deltalake("t", pa.table({"id": [1], "v": ["a"]}, schema))
     assert "no null in `v`" in load({"id": [2]}, "--key", "id", exit=2)["message"]
+    assert "row 2" in load({"id": [2, 3], "v": ["b", None]}, "--key", "id", exit=1)["findings"][0]["message"]
     assert load({"id": [2], "v": ["b"]}, "--key", "id")["rows"] == 2
     DeltaTable("t").alter.add_constraint({"positive": "id > 0"})
     assert "check constraints" in load({"id": [-1], "v": ["c"]}, exit=2)["message"]

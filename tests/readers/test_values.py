@@ -1,9 +1,11 @@
 """Every type comes back as it went in, and statistics never hide a row from a filter."""
 
+import uuid
 from datetime import UTC, date, datetime
 from decimal import Decimal
 from pathlib import Path
 
+import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -120,3 +122,28 @@ def test_nested_values_are_updated_in_place():
     turned = table.take([1, 2, 0]).set_column(0, "id", table["id"])
     assert load(turned.slice(1))["updated"] == 2
     assert DeltaTable("t").to_pyarrow_table().to_pylist() == table.slice(0, 1).to_pylist() + turned.slice(1).to_pylist()
+
+
+def test_a_uuid_is_the_same_key_from_every_format():
+    key = uuid.UUID("aaaaaaaa-bbbb-4ccc-8ddd-eeeeeeeeeeee")
+    table = pa.table({"id": pa.array([key.bytes], pa.uuid()), "v": ["a"]})
+    load(table, "--key", "id")
+    Path("in.csv").write_text(f"id,v\n{key},a\n")
+    with pa.ipc.new_file("in.arrow", table.schema) as writer:
+        writer.write(table)
+    assert [samekey("load", name, "--into", "t")["unchanged"] for name in ("in.csv", "in.arrow")] == [1, 1]
+
+
+def test_a_duration_keeps_its_unit():
+    load({"id": [1], "took": pa.array([3_600_000_000], pa.duration("us"))}, "--key", "id")
+    assert load({"id": [1], "took": pa.array([3_600_000], pa.duration("ms"))})["unchanged"] == 1
+    assert read_by_all("t", "id")["took"].to_list() == ["PT3600S"]
+
+
+def test_what_pandas_does_to_a_file_changes_no_row():
+    Path("in.csv").write_text("id,active,customer_id,price\n1,True,7,19.90\n2,False,,5.00\n")
+    samekey("load", "in.csv", "--into", "t", "--key", "id")
+    samekey("load", "in.csv", "--into", "u", "--key", "id,active")
+    pd.read_csv("in.csv").to_parquet("in.parquet")
+    assert samekey("load", "in.parquet", "--into", "t")["unchanged"] == 2
+    assert samekey("load", "in.parquet", "--into", "u", exit=1)["findings"][0]["code"] == "damaged-key"

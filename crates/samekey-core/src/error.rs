@@ -85,7 +85,8 @@ impl Error {
             Some(near) => format!("did you mean `{near}`?"),
             None if columns.is_empty() => "it has no columns".to_owned(),
             None => {
-                let listed: Vec<_> = columns.iter().take(LISTED).map(|name| crate::report::printable(name)).collect();
+                let listed: Vec<_> =
+                    columns.iter().take(LISTED).map(|name| crate::values::personal::shown("", name)).collect();
                 format!("its columns are {}{}", listed.join(", "), if columns.len() > LISTED { ", ..." } else { "" })
             }
         };

@@ -180,6 +180,32 @@ fn with_children(data_type: &DataType, grow: impl Fn(&Field) -> DataType, added:
     }
 }
 
+/// A nested `stored` in which each text field that has held only nulls takes the type that `new` has for it.
+pub fn with_open_leaves(stored: &DataType, new: &DataType, table_fits: Trial<'_>) -> Result<DataType> {
+    // Only nulls fit the null type, so the table is asked whether it fits with one child replaced by that.
+    let child = |name: &str, old: &DataType, new: &DataType| {
+        let replaced = |inner: &DataType| {
+            let pick = |field: &Field| if field.name() == name { inner } else { field.data_type() }.clone();
+            with_children(stored, pick, Vec::new())
+        };
+        with_open_leaves(old, new, &|inner| table_fits(&replaced(inner)))
+    };
+    let children = match (stored, new) {
+        (DataType::Utf8, _) if new != stored && table_fits(&DataType::Null)? => return Ok(new.clone()),
+        (DataType::List(ours), DataType::List(theirs)) => vec![(ours, theirs)],
+        (DataType::Struct(ours), DataType::Struct(theirs)) => {
+            let theirs = |ours: &Field| theirs.iter().find(|their| names::same(their.name(), ours.name()));
+            ours.iter().filter_map(|ours| Some((ours, theirs(ours)?))).collect()
+        }
+        _ => Vec::new(),
+    };
+    let settled = children
+        .iter()
+        .map(|(ours, theirs)| Ok((ours.name(), child(ours.name(), ours.data_type(), theirs.data_type())?)));
+    let settled: std::collections::BTreeMap<_, _> = settled.collect::<Result<_>>()?;
+    Ok(with_children(stored, |field| settled.get(field.name()).unwrap_or(field.data_type()).clone(), Vec::new()))
+}
+
 /// `stored` with the fields that `new` adds, and the wider of two number types.
 fn grown(stored: &DataType, new: &DataType) -> DataType {
     match (stored, new) {

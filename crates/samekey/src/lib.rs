@@ -35,4 +35,4 @@ pub use samekey_core::rules::{Assignment, Columns, Formula, Keep, Reference};
 pub use samekey_core::{Error, ErrorKind, Result};
 pub use samekey_delta::Vacuumed;
 pub use samekey_io::Format;
-pub use verbs::{delete, delete_with_progress, export, load, load_with_progress, vacuum};
+pub use verbs::{Exported, delete, delete_with_progress, export, load, load_with_progress, vacuum};

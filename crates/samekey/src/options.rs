@@ -161,11 +161,16 @@ pub struct Vacuum {
     /// The Delta table's folder
     pub table: PathBuf,
     /// How long old data is kept, such as 12h, 30d or 0 [default: the table's own setting, or 7d]
-    #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration, alias = "retention")]
+    #[arg(long, value_name = "TIME", value_parser = period, alias = "retention")]
     pub retain: Option<Duration>,
     /// Report what would happen, and change nothing
     #[arg(long)]
     pub dry_run: bool,
+}
+
+fn period(given: &str) -> Result<Duration> {
+    humantime::parse_duration(given)
+        .map_err(|_| Error::Syntax { given: given.to_owned(), expected: "a period such as 12h or 30d" })
 }
 
 fn size(given: &str) -> Result<u64> {

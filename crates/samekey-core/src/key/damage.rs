@@ -12,6 +12,8 @@ pub enum Damage {
     Spacing,
     /// The stored key has this many characters, and zeros in front that the new one lacks.
     ZerosLost(usize),
+    /// Both spell one truth value, as `True` from pandas and `true` from Parquet do.
+    Truth,
     /// The new key ends in `.0`.
     PointZero,
     /// The stored key is all in lower case, and the new one is not.
@@ -31,6 +33,9 @@ impl Damage {
         if without_padding(new.to_lowercase().as_bytes()) != without_padding(stored.to_lowercase().as_bytes()) {
             return None;
         }
+        if ["true", "false"].iter().any(|word| new.eq_ignore_ascii_case(word) && stored.eq_ignore_ascii_case(word)) {
+            return Some(Self::Truth);
+        }
         let lost = (zeros(&new) < zeros(&stored)).then(|| Self::ZerosLost(stored.chars().count()));
         let others = [Self::PointZero, Self::Raised, Self::Lowered].into_iter();
         others.chain(lost).find(|damage| damage.pattern_holds(&stored) && !damage.pattern_holds(&new))
@@ -40,6 +45,7 @@ impl Damage {
     pub fn pattern_holds(self, label: &str) -> bool {
         match self {
             Self::Spacing => true,
+            Self::Truth => label.eq_ignore_ascii_case("true") || label.eq_ignore_ascii_case("false"),
             Self::ZerosLost(width) => label.chars().count() == width,
             Self::PointZero => without_point_zero(label.as_bytes()).len() == label.len(),
             Self::Raised => !label.chars().any(char::is_uppercase),
@@ -54,7 +60,7 @@ impl fmt::Display for Damage {
             Self::Spacing => "but for spaces or Unicode form",
             Self::ZerosLost(_) => "with its leading zeros lost",
             Self::PointZero => "with .0 added",
-            Self::Raised | Self::Lowered => "with its letter case changed",
+            Self::Truth | Self::Raised | Self::Lowered => "with its letter case changed",
         })
     }
 }

@@ -121,7 +121,10 @@ pub fn shown(column: &str, value: &str) -> String {
     let is_bare_card =
         |word: &str| (15..=16).contains(&word.len()) && word.bytes().all(|b| b.is_ascii_digit()) && passes_luhn(word);
     let mut words = value.split(|letter: char| letter.is_whitespace() || "_|,;:<>\"'".contains(letter));
-    if kind(value, named).is_some() || words.any(|word| kind(word, named).is_some() || is_bare_card(word)) {
+    if kind(value, named).is_some()
+        || words.any(|word| kind(word, named).is_some())
+        || value.split(|letter: char| !letter.is_ascii_digit()).any(is_bare_card)
+    {
         masked(value)
     } else {
         printable(value)

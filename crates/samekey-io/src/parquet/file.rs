@@ -6,14 +6,14 @@ use std::path::Path;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, BooleanBufferBuilder, new_empty_array};
-use arrow::datatypes::{DataType, Field, Fields, Schema, TimeUnit};
+use arrow::datatypes::{DataType, Field, FieldRef, Fields, Schema, TimeUnit};
 use arrow::error::ArrowError;
 use itertools::Itertools;
-use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{
     ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder, RowSelection,
 };
-use parquet::basic::{Compression, ConvertedType, Encoding, Type as Physical};
+use parquet::arrow::{ProjectionMask, parquet_to_arrow_schema};
+use parquet::basic::{Compression, ConvertedType, Encoding, LogicalType, Type as Physical};
 use parquet::column::writer::ColumnCloseResult;
 use parquet::errors::ParquetError;
 use parquet::file::metadata::{ColumnChunkMetaData, PageIndexPolicy};
@@ -22,7 +22,7 @@ use samekey_core::values::zoned;
 use samekey_core::{Error, Result};
 
 use super::source::{Opened, Source};
-use crate::read::guarded;
+use crate::read::{guarded, uuid};
 
 /// A Parquet file whose footer has been read.
 #[derive(Clone)]
@@ -32,6 +32,8 @@ struct Inner {
     name: String,
     source: Source,
     metadata: ArrowReaderMetadata,
+    /// The columns as they are given out.
+    fields: Fields,
     /// The row that each row group starts at, and then the row count.
     starts: Vec<u64>,
     /// The first leaf of each column.
@@ -68,12 +70,19 @@ impl ParquetFile {
         for leaf in (0..schema.num_columns()).rev() {
             leaves.get_mut(schema.get_column_root_idx(leaf)).into_iter().for_each(|first| *first = leaf);
         }
-        Ok(Self(Arc::new(Inner { name: name.to_owned(), source, metadata, starts, leaves })))
+        let as_given = |(field, &leaf): (&FieldRef, &usize)| match field.data_type() {
+            DataType::FixedSizeBinary(16) if schema.column(leaf).logical_type_ref() == Some(&LogicalType::Uuid) => {
+                samekey_core::rows::field(field.name(), DataType::Utf8)
+            }
+            _ => field.clone(),
+        };
+        let fields = metadata.schema().fields().iter().zip(&leaves).map(as_given).collect();
+        Ok(Self(Arc::new(Inner { name: name.to_owned(), source, metadata, fields, starts, leaves })))
     }
 
     /// Its columns.
     pub fn fields(&self) -> &Fields {
-        self.0.metadata.schema().fields()
+        &self.0.fields
     }
 
     /// Its length.
@@ -124,7 +133,11 @@ impl ParquetFile {
         let read = columns.iter().copied().sorted_unstable().dedup().collect_vec();
         let fields = read.iter().map(|&at| self.fields()[at].clone()).collect_vec();
         let joined = join_runs(&fields, &runs.into_iter().map(|run| run.into_parts().1).collect_vec())?;
-        Ok(columns.iter().map(|at| joined[read.partition_point(|before| before < at)].clone()).collect())
+        let column = |at: &usize| match &joined[read.partition_point(|before| before < at)] {
+            column if *self.fields()[*at].data_type() == DataType::Utf8 => uuid::as_text(column),
+            column => column.clone(),
+        };
+        Ok(columns.iter().map(column).collect())
     }
 
     /// A column's chunks that lie within `rows`, if it has the type of `wanted` in a form that all readers know.
@@ -144,20 +157,30 @@ impl ParquetFile {
     }
 }
 
-/// The footer, with the file's own types: the Arrow types that a writer left as hints say nothing of the values.
+/// The footer, with the file's own types. The Arrow types that a writer left as hints mostly say nothing of the values.
 fn footer(file: &Opened) -> Result<ArrowReaderMetadata, ParquetError> {
     let options =
         ArrowReaderOptions::new().with_skip_arrow_metadata(true).with_offset_index_policy(PageIndexPolicy::Optional);
     let metadata = ArrowReaderMetadata::load(file, options.clone())?;
     let is_int96 =
         metadata.parquet_schema().columns().iter().map(|leaf| leaf.physical_type() == Physical::INT96).collect_vec();
-    if !is_int96.contains(&true) {
+    // A duration is a bare integer to Parquet, and only the hints have its unit.
+    let about = metadata.metadata().file_metadata();
+    let hints =
+        about.key_value_metadata().and_then(|pairs| parquet_to_arrow_schema(about.schema_descr(), Some(pairs)).ok());
+    let mut leaves = is_int96.into_iter();
+    let retyped = metadata.schema().fields().iter().enumerate().map(|(at, field)| {
+        let (field, hint) =
+            (with_instants(field, &mut leaves), hints.as_ref().and_then(|hints| hints.fields().get(at)));
+        match hint.map(|hint| hint.data_type()) {
+            Some(duration @ DataType::Duration(_)) => field.with_data_type(duration.clone()),
+            _ => field,
+        }
+    });
+    let schema = Arc::new(Schema::new(retyped.collect_vec()));
+    if schema.fields() == metadata.schema().fields() {
         return Ok(metadata);
     }
-    let mut leaves = is_int96.into_iter();
-    let schema = Arc::new(Schema::new(
-        metadata.schema().fields().iter().map(|field| with_instants(field, &mut leaves)).collect_vec(),
-    ));
     ArrowReaderMetadata::try_new(metadata.metadata().clone(), options.with_schema(schema))
 }
 

@@ -5,6 +5,7 @@ mod chunk;
 mod csv;
 mod json;
 mod typed;
+pub(crate) mod uuid;
 
 use std::fs::File;
 use std::io::{Cursor, Read};

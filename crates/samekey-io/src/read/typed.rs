@@ -92,12 +92,20 @@ fn arrow(name: &str, mut file: File, options: Options<'_>) -> Result<(Fields, Ve
             _ => Box::new(StreamReader::try_new(BufReader::new(file), None)?),
         })
     })?;
-    let (mut chunks, mut next) = (Vec::new(), 1);
+    let (fields, mut chunks, mut next) = (reader.schema().fields().clone(), Vec::new(), 1);
     while let Some(read) = guarded(name, || reader.next().transpose())? {
         for start in (0..read.num_rows()).step_by(PART_ROWS) {
             let piece: RecordBatch = read.slice(start, PART_ROWS.min(read.num_rows() - start));
             // Joining copies, so that each column stops holding on to the whole message.
             let piece = concat_batches(piece.schema_ref(), [&piece, &piece.slice(0, 0)])?;
+            let columns = piece.columns().iter().zip(&fields).map(|(column, field)| {
+                if field.extension_type_name() == Some("arrow.uuid") {
+                    super::uuid::as_text(column)
+                } else {
+                    column.clone()
+                }
+            });
+            let piece = batch(&fields, columns.collect(), piece.num_rows())?;
             chunks.push(Chunk::hold(piece, Style::Typed, next + start as u64, options.spool)?);
         }
         next += read.num_rows() as u64;
@@ -105,5 +113,5 @@ fn arrow(name: &str, mut file: File, options: Options<'_>) -> Result<(Fields, Ve
     if chunks.is_empty() {
         chunks.push(Chunk::hold(RecordBatch::new_empty(reader.schema()), Style::Typed, 1, options.spool)?);
     }
-    Ok((reader.schema().fields().clone(), chunks))
+    Ok((fields, chunks))
 }

@@ -13,9 +13,6 @@ use samekey_io::read::{Chunk, Input};
 
 use crate::verbs::Verb;
 
-/// What a rejects file has beside the rows themselves. They are left out when it is loaded.
-pub(crate) const REJECT_COLUMNS: [&str; 4] = ["_file", "_line", "_reason", "_text"];
-
 /// What decides a batch's columns.
 #[derive(Clone, Copy)]
 pub(crate) struct Shape<'a> {
@@ -24,8 +21,6 @@ pub(crate) struct Shape<'a> {
     pub source: Option<&'a str>,
     pub verb: Verb,
     pub stored: &'a Fields,
-    /// Whether the rows go into a table, which takes no [`REJECT_COLUMNS`].
-    pub is_loaded: bool,
 }
 
 pub(super) struct Column {
@@ -59,14 +54,11 @@ impl<'a> Shape<'a> {
     where
         'a: 'n,
     {
-        let is_rejects = self.is_loaded && REJECT_COLUMNS[..3].iter().all(|name| theirs.contains(name));
         let needed = self.rules.with_formula_inputs([self.rules.full_key(), self.rules.version_by.clone()].concat());
         let is_used = |ours: &&str| {
             self.verb == Verb::Load || self.rules.key.is_empty() || needed.iter().any(|name| names::same(name, ours))
         };
-        let name_of =
-            |&name: &&'n str| self.reading.name_of(name).filter(|_| !(is_rejects && REJECT_COLUMNS.contains(&name)));
-        theirs.iter().map(|name| name_of(name).filter(is_used)).collect()
+        theirs.iter().map(|name| self.reading.name_of(name).filter(is_used)).collect()
     }
 
     /// The stored columns that an input's header lacks, and the new ones that it has.
@@ -86,7 +78,12 @@ impl<'a> Shape<'a> {
             .filter(|name| !given.contains(&names::fold(name)) && is_expected(name));
         let is_new = |ours: &str| !stored.contains(&names::fold(ours)) && !self.marks_deletes(ours);
         let new = header.iter().zip(&ours).filter(|(_, ours)| ours.is_some_and(is_new));
-        (lacking.cloned().collect(), new.map(|(theirs, _)| theirs.clone()).collect())
+        let new = new.map(|(theirs, _)| theirs.clone()).collect_vec();
+        // Deletes whose mark comes under another name would be stored as rows.
+        let marks = self.rules.delete_when.iter().map(|mark| &mark.column).filter(|mark| {
+            !given.contains(&names::fold(mark)) && new.iter().any(|name| names::likeness(name, mark) > 0.75)
+        });
+        (lacking.chain(marks).cloned().collect(), new)
     }
 
     pub(super) fn lay_out(&self, inputs: &[Input]) -> Result<Layout> {
@@ -155,6 +152,10 @@ impl<'a> Shape<'a> {
             }
             let mark = if self.marks_deletes(ours) { "\0" } else { "" };
             let column = spellings.get_index_of(&format!("{mark}{}", names::fold(ours)));
+            // A table that was adopted with the column that marks deletes goes on storing it.
+            if let Some(stored) = spellings.get_index_of(&names::fold(ours)).filter(|_| !mark.is_empty()) {
+                places[stored] = Some(at);
+            }
             if let Some(other) = column.and_then(|column| places[column].replace(at)) {
                 let problem = format!(
                     "gives `{}` and `{}` of {} one name; rename or drop one",

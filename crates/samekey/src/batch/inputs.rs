@@ -95,6 +95,8 @@ pub(crate) struct Dataset<'a> {
     pub rows: &'a dyn Rows,
     pub fields: &'a Fields,
     pub state: Option<&'a State>,
+    /// The files, if it is not a table.
+    pub inputs: &'a [Input],
 }
 
 /// Calls `visit` with the data at `path`. In files, the `labels` are read as keys are.
@@ -112,6 +114,7 @@ pub(crate) fn with_dataset<T>(
             rows: table.rows(),
             fields: &table.fields().cloned().unwrap_or_default(),
             state: table.state(),
+            inputs: &[],
         });
     }
     let inputs = read_all(
@@ -120,14 +123,7 @@ pub(crate) fn with_dataset<T>(
     )?;
     super::refuse_malformed(&inputs, "correct it")?;
     let (rules, reading) = (Rules { key: labels.to_vec(), ..Rules::default() }, Reading::default());
-    let shape = Shape {
-        rules: &rules,
-        reading: &reading,
-        source: None,
-        verb: Verb::Load,
-        stored: &Fields::empty(),
-        is_loaded: false,
-    };
+    let shape = Shape { rules: &rules, reading: &reading, source: None, verb: Verb::Load, stored: &Fields::empty() };
     let (mut batch, mut state) = (Batch::new(&inputs, shape)?, State::default());
     batch.settle(None, &[], false, &mut state.columns)?;
     for column in 0..batch.fields.len() {
@@ -136,5 +132,5 @@ pub(crate) fn with_dataset<T>(
             return Err(Error::unreadable(&batch.whereabouts(place), None, cause));
         }
     }
-    visit(Dataset { rows: &batch, fields: &batch.fields, state: Some(&state) })
+    visit(Dataset { rows: &batch, fields: &batch.fields, state: Some(&state), inputs: &inputs })
 }

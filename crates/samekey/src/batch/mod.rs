@@ -1,6 +1,7 @@
 //! A load's inputs seen as rows of its table: renamed, derived and typed as they are read.
 
 mod columns;
+pub(crate) mod corrected;
 mod inputs;
 mod types;
 mod values;
@@ -9,8 +10,8 @@ use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
 use arrow::datatypes::{FieldRef, Fields};
+pub(crate) use columns::Shape;
 use columns::{Column, Origin};
-pub(crate) use columns::{REJECT_COLUMNS, Shape};
 pub(crate) use inputs::{Dataset, locations, read_all, with_dataset};
 use itertools::Itertools;
 use samekey_core::rows::{Held, PART_BYTES, PART_ROWS, Place, RowSet, all, ascending};

@@ -10,7 +10,7 @@ use rayon::prelude::*;
 use samekey_core::Result;
 use samekey_core::rows::{Chain, Places, Rows, at_positions};
 use samekey_core::rules::Assignment;
-use samekey_core::schema::{Evidence, always_holds, new_type, wider_type};
+use samekey_core::schema::{Evidence, always_holds, new_type, wider_type, with_open_leaves};
 use samekey_core::store::{ColumnNote, Store};
 use samekey_core::values::{Mode, Profile, Style, convert, parse_type, storable};
 
@@ -117,6 +117,11 @@ impl Settling<'_> {
                 stored.clone()
             }
             _ if is_open || (old.open && self.is_all_null()?) => fresh()?,
+            (_, Some(stored)) if stored.is_nested() => {
+                let opened = with_open_leaves(stored, &new_type(&column.name, column.role, &evidence, &|_| Ok(true))?, &table_fits)?;
+                let wider = wider_type(&opened, column.role, &evidence, &batch_fits, &table_fits)?;
+                if self.is_all_null()? && !batch_fits(&wider)? { fresh()? } else { wider }
+            }
             (_, Some(stored)) => {
                 let wider = wider_type(stored, column.role, &evidence, &batch_fits, &table_fits)?;
                 let is_sure =
@@ -140,13 +145,18 @@ impl Settling<'_> {
         };
 
         let is_declared = declared.map_or(old.declared, Option::is_some);
-        let was_decimal = matches!(stored, Some(DataType::Decimal128(..)));
-        let is_written_out = evidence.types.is_empty() && !is_declared && (!was_decimal || old.decimals.is_some());
-        let decimals =
-            (matches!(data_type, DataType::Decimal128(..)) && is_written_out).then(|| match evidence.is_empty() {
-                false if is_everything => evidence.profile.padded_scale(),
-                _ => evidence.profile.padded_scale().max(old.decimals.unwrap_or(0)),
-            });
+        let scale_of = |data_type: &DataType| {
+            if let DataType::Decimal128(_, scale) = data_type { Some(scale.unsigned_abs()) } else { None }
+        };
+        let written = evidence.types.is_empty().then(|| evidence.profile.padded_scale());
+        let decimals = match (stored.and_then(scale_of), old.decimals) {
+            _ if is_declared || scale_of(&data_type).is_none() => None,
+            (None, _) => written,
+            (Some(_), Some(_)) if is_everything && written.is_some() && !evidence.is_empty() => written,
+            (Some(_), Some(before)) => written.max(Some(before)),
+            // A typed 19.90 stays 19.90 when a longer value widens its column.
+            (scale, None) => scale.filter(|_| scale != scale_of(&data_type)),
+        };
         let open = evidence.is_empty() && batch.is_read(self.column) && !is_declared && (stored.is_none() || old.open);
         Ok((data_type, ColumnNote { open, declared: is_declared, decimals }, unfit))
     }

@@ -7,14 +7,14 @@ use arrow::array::{Array, ArrayRef, AsArray, BinaryArray, BooleanArray, StringAr
 use arrow::buffer::BooleanBuffer;
 use arrow::datatypes::{DataType, Field, FieldRef, UInt64Type};
 use itertools::Itertools;
-use samekey_core::Result;
 use samekey_core::key::hash_keys;
 use samekey_core::plan::marks;
 use samekey_core::rows::{RowSet, Rows, Spool, all, as_field, batch, field, join_runs, positions, select};
 use samekey_core::schema::Role;
 use samekey_core::values::{Mode, Style, convert, to_text, trim_labels};
+use samekey_core::{Result, names};
 
-use super::{Batch, Origin, Piece};
+use super::{Batch, Column, Origin, Piece};
 use crate::verbs::Verb;
 
 impl Batch<'_> {
@@ -86,8 +86,26 @@ impl Batch<'_> {
                     None => Arc::new(derived),
                 }
             }
+            _ if let Some(floats) = given.as_ref().filter(|given| self.is_id_as_float(column, given)) => {
+                let texts = to_text(floats, None)?;
+                Arc::new(
+                    texts
+                        .iter()
+                        .map(|text| text.map(|text| text.strip_suffix(".0").unwrap_or(text)))
+                        .collect::<StringArray>(),
+                )
+            }
             _ => given.unwrap_or_else(|| new_null_array(&DataType::Null, rows.len() as usize)),
         })
+    }
+
+    /// pandas turns a column of ids into floats as soon as one is missing. In a key that is a finding instead.
+    fn is_id_as_float(&self, column: usize, given: &ArrayRef) -> bool {
+        let Column { name, role, .. } = &self.columns[column];
+        given.data_type().is_floating()
+            && *self.fields[column].data_type() == DataType::Utf8
+            && *role == Role::Value
+            && names::is_label(name)
     }
 
     fn typed(&self, piece: &Piece<'_>, columns: &[usize], rows: &RowSet) -> Result<Vec<ArrayRef>> {
@@ -112,7 +130,7 @@ impl Batch<'_> {
             let texts = to_text(&given, Some(0))?;
             marks = &marks
                 | &BooleanBuffer::collect_bool(count, |row| {
-                    texts.is_valid(row) && texts.value(row).trim().eq_ignore_ascii_case(value)
+                    texts.is_valid(row) && is_mark(texts.value(row).trim(), value)
                 });
         }
         Ok(Arc::new(BooleanArray::new(marks, None)))
@@ -151,6 +169,16 @@ impl Batch<'_> {
         drop(self.parts[part].hashes.set((key.to_vec(), held)));
         Ok(())
     }
+}
+
+/// Whether a cell is the value that marks a delete, as any of the usual writers would spell it.
+fn is_mark(cell: &str, mark: &str) -> bool {
+    let others: &[&str] = match mark {
+        "1" => &["1.0", "true"],
+        _ if mark.eq_ignore_ascii_case("true") => &["t", "1", "1.0", "y", "yes"],
+        _ => &[],
+    };
+    cell.eq_ignore_ascii_case(mark) || others.iter().any(|other| cell.eq_ignore_ascii_case(other))
 }
 
 impl Rows for Batch<'_> {

@@ -76,7 +76,7 @@ fn run(verb: &Verb, printer: Printer) -> ExitCode {
                 return printer
                     .error("--json prints a report, so the rows need --out FILE; for rows as JSON use --format json");
             }
-            samekey::export(options).map(|rows| printer.exported(rows, out, options.dry_run))
+            samekey::export(options).map(|done| printer.exported(&done, out, options.dry_run))
         }
         Verb::Vacuum(options) => {
             samekey::vacuum(options).map(|done| printer.vacuumed(&done, &options.table, options.dry_run))

@@ -4,7 +4,7 @@ use std::io::Write;
 use std::path::Path;
 use std::process::ExitCode;
 
-use samekey::{Report, Status, Vacuumed};
+use samekey::{Exported, Report, Status, Vacuumed};
 use samekey_core::report::counted;
 use serde_json::{Value, json};
 
@@ -29,6 +29,11 @@ impl Printer {
     pub fn text(self, text: &str) -> ExitCode {
         drop(writeln!(std::io::stdout(), "{text}"));
         ExitCode::SUCCESS
+    }
+
+    fn done(self, mut report: Value) -> ExitCode {
+        report["status"] = json!(Status::Ok);
+        self.text(&report.to_string())
     }
 
     pub fn error(self, message: &str) -> ExitCode {
@@ -67,14 +72,15 @@ impl Printer {
         if is_refused { ExitCode::from(REFUSED) } else { ExitCode::SUCCESS }
     }
 
-    pub fn exported(self, rows: u64, out: Option<&Path>, dry_run: bool) -> ExitCode {
+    pub fn exported(self, done: &Exported, out: Option<&Path>, dry_run: bool) -> ExitCode {
+        done.notes.iter().filter(|_| !self.json).for_each(|note| tell(&format!("note: {note}")));
         match out {
-            _ if self.json => self.text(&json!({"status": Status::Ok, "rows": rows}).to_string()),
+            _ if self.json => self.done(json!(done)),
             None if !dry_run => ExitCode::SUCCESS,
             _ => self.text(&format!(
                 "{}: {}{}",
                 out.unwrap_or(Path::new("-")).display(),
-                counted(rows, "row"),
+                counted(done.rows, "row"),
                 rehearsal(dry_run)
             )),
         }
@@ -82,9 +88,7 @@ impl Printer {
 
     pub fn vacuumed(self, done: &Vacuumed, table: &Path, dry_run: bool) -> ExitCode {
         if self.json {
-            let mut report = json!(done);
-            report["status"] = Value::from("ok");
-            return self.text(&report.to_string());
+            return self.done(json!(done));
         }
         self.text(&format!(
             "{}: {} compacted into {}, {} erased ({}), {}{}",

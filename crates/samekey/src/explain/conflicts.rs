@@ -33,7 +33,13 @@ pub(crate) fn conflicts(run: &Run<'_>, stored: &dyn Rows, conflicts: &Conflicts)
         (Code::Tie, cause, "another record has this key and version, and other values")
     };
     let fix = if conflicts.with_table == 0 { Fix::Key } else { Fix::Rejects };
-    let examples = conflicts.examples.iter().map(|conflict| example(run, stored, conflict)).try_collect()?;
+    let mut examples: Vec<_> =
+        conflicts.examples.iter().map(|conflict| example(run, stored, conflict)).try_collect()?;
+    let is_across_files =
+        |conflict: &Conflict| conflict.rows.iter().map(|&place| run.batch.locate(place).0.input).all_unique();
+    if code == Code::Collision && conflicts.examples.iter().all(is_across_files) {
+        examples.push("with --each-file, each file is its own load, and a later one wins".to_owned());
+    }
     Ok(Some(Breach {
         rows: conflicts.lost,
         examples,

@@ -102,7 +102,8 @@ impl<'a> Search<'a> {
         {
             let (name, data_type) = (field.name(), field.data_type());
             let is_whole = data_type.is_integer() || matches!(data_type, DataType::Decimal128(_, 0));
-            if !(is_whole || data_type.is_temporal() || *data_type == DataType::Utf8)
+            if name.contains(',')
+                || !(is_whole || data_type.is_temporal() || *data_type == DataType::Utf8)
                 || (names::is_quantity(name) && !names::is_label(name))
             {
                 continue;

@@ -148,10 +148,14 @@ pub(crate) fn findings(run: &Run<'_>, breaches: &[Breach], is_refused: bool) -> 
                 options.allow.extend(is_mass_reject.then_some(Code::MassReject));
             }
             (Fix::Allow, _) => options.allow.push(breach.code),
-            (Fix::Type(column, name), _) => {
-                options.types.retain(|given| !names::same(&given.column, column));
-                options.types.push(Assignment { column: column.clone(), value: name.clone() });
+            (Fix::Type(..), _) => {
+                for fix in breaches.iter().map(|breach| &breach.fix) {
+                    let Fix::Type(column, name) = fix else { continue };
+                    options.types.retain(|given| !names::same(&given.column, column));
+                    options.types.push(Assignment { column: column.clone(), value: name.clone() });
+                }
             }
+            (Fix::Rename(renames), _) if renames.is_empty() => options.allow.push(breach.code),
             (Fix::Rename(renames), _) => options.rename.extend(renames.iter().cloned()),
             (Fix::Expect(rows), _) => options.expect = Some(*rows),
             (Fix::Rebuild, _) => {
@@ -161,7 +165,12 @@ pub(crate) fn findings(run: &Run<'_>, breaches: &[Breach], is_refused: bool) -> 
         }
         Finding::new(breach.code, breach.rows, breach.cause.clone(), &lines, command(run.job.verb, &options))
     };
-    let shown = breaches.iter().filter(|breach| !is_refused || !breach.is_allowed(run));
+    let shown = {
+        let is_about_rejects = breaches.iter().any(|breach| breach.code == Code::MassReject);
+        breaches
+            .iter()
+            .filter(move |breach| !is_refused || breach.refuses(run) || (is_about_rejects && breach.is_set_aside(run)))
+    };
     Ok(shown.sorted_by_key(|breach| (breach.is_set_aside(run), breach.code)).map(finding).collect())
 }
 

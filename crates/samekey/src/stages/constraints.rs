@@ -147,7 +147,12 @@ pub(super) fn check_new_rows(run: &Run<'_>, outcome: &Outcome) -> Result<Vec<Bre
             .unwrap_or(path.clone());
         let orphans = |parent: Dataset<'_>| orphans(&after, reference, parent, &name.display().to_string());
         breaches.extend(match reference.parent.as_str() {
-            "." => orphans(Dataset { rows: &after.all(), fields: &run.batch.fields, state: Some(&run.state) })?,
+            "." => orphans(Dataset {
+                rows: &after.all(),
+                fields: &run.batch.fields,
+                state: Some(&run.state),
+                inputs: &[],
+            })?,
             _ => with_dataset(&name, &reference.parent_columns.clone().unwrap_or_default().0, run.job.spool, orphans)?,
         });
     }

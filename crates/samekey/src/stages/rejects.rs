@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
-use arrow::array::{ArrayRef, StringArray};
+use arrow::array::{Array, ArrayRef, AsArray, StringArray};
 use arrow::datatypes::{DataType, FieldRef};
 use itertools::Itertools;
 use samekey_core::rows::{Held, Place, Places, RowSet, Rows, Spool, Spooled, batch, field};
@@ -16,7 +16,8 @@ use samekey_io::{Format, Location};
 use super::Run;
 use super::settle::resolved;
 use crate::Load;
-use crate::batch::{REJECT_COLUMNS, refuse_malformed};
+use crate::batch::corrected::{ADDED, FIELDS, FILE, LINE, REASON, TEXT};
+use crate::batch::refuse_malformed;
 use crate::explain::Breach;
 
 pub(crate) struct Rejects<'a> {
@@ -54,13 +55,8 @@ impl<'a> Rejects<'a> {
         let mut held = self.earlier()?.clone();
         for part in 0..run.batch.parts() {
             let rows = places.of_part(part);
-            for (piece, rows) in run
-                .batch
-                .pieces(part)
-                .iter()
-                .map(|piece| (piece, piece.share(&rows)))
-                .filter(|(_, rows)| !rows.is_empty())
-            {
+            let shares = run.batch.pieces(part).iter().map(|piece| (piece, piece.share(&rows)));
+            for (piece, rows) in shares.filter(|(_, rows)| !rows.is_empty()) {
                 let (chunk, input) = (piece.chunk, &run.batch.inputs[piece.input]);
                 let malformed = |row: u32| {
                     chunk
@@ -70,37 +66,32 @@ impl<'a> Rejects<'a> {
                         .map(|at| &chunk.malformed[at])
                 };
                 let reason = |row: u32| {
-                    let broken = breaches
-                        .iter()
-                        .filter(|breach| breach.places.contains(Place { part: part as u32, row: row + piece.start }));
-                    Some(
-                        broken
-                            .map(|breach| {
-                                format!("{}: {}", breach.code, malformed(row).map_or(&breach.reason, |row| &row.cause))
-                            })
-                            .join("; "),
-                    )
+                    let place = Place { part: part as u32, row: row + piece.start };
+                    let said = |breach: &&Breach| {
+                        format!("{}: {}", breach.code, malformed(row).map_or(&breach.reason, |row| &row.cause))
+                    };
+                    Some(breaches.iter().filter(|breach| breach.places.contains(place)).map(said).join("; "))
                 };
-                let added: [StringArray; 4] = [
-                    StringArray::new_repeated(&input.name, rows.len() as usize),
-                    rows.iter().map(|row| Some(chunk.line(row).to_string())).collect(),
-                    rows.iter().map(reason).collect(),
-                    rows.iter().map(|row| malformed(row).map(|row| &row.text)).collect(),
+                let mut added = vec![
+                    (FILE, StringArray::new_repeated(&input.name, rows.len() as usize)),
+                    (LINE, rows.iter().map(|row| Some(chunk.line(row).to_string())).collect()),
+                    (REASON, rows.iter().map(reason).collect()),
+                    (FIELDS, field_lists(chunk, &rows)),
                 ];
-                let has_text = rows.iter().any(|row| malformed(row).is_some());
-                held.0.push(self.hold(
-                    chunk,
-                    &rows,
-                    REJECT_COLUMNS.into_iter().zip(added).take(3 + usize::from(has_text)).collect(),
-                )?);
+                let texts: StringArray = rows.iter().map(|row| malformed(row).map(|row| &row.text)).collect();
+                added.extend((texts.null_count() < texts.len()).then_some((TEXT, texts)));
+                held.0.push(self.hold(chunk, &rows, added)?);
             }
         }
 
         let theirs = run.job.inputs.iter().flat_map(|input| input.header.iter().flatten()).map(String::as_str);
         let met = held.0.iter().flat_map(|held| held.schema().fields()).map(|field| field.name().as_str());
-        let names = theirs.chain(met).chain(REJECT_COLUMNS.into_iter().take(3)).unique_by(|name| names::fold(name));
-        let names = names.sorted_by_key(|name| REJECT_COLUMNS.iter().position(|added| added == name));
-        let fields: Vec<FieldRef> = names.map(|name| field(name, DataType::Utf8)).collect();
+        let mut names = theirs.chain(met).chain([FILE, LINE, REASON]).unique_by(|name| names::fold(name)).collect_vec();
+        names.sort_by_key(|name| ADDED.iter().position(|added| added == name));
+        if all_have(&held, names.iter().filter(|name| !ADDED.contains(name)).count())? {
+            names.retain(|name| *name != FIELDS);
+        }
+        let fields: Vec<FieldRef> = names.into_iter().map(|name| field(name, DataType::Utf8)).collect();
         let table = Table { rows: &held, fields: &fields, decimals: &[] };
         let mut output = Output::draft(table, Format::of(self.path).unwrap_or(Format::Csv), self.path)?;
         output.sync()?;
@@ -112,7 +103,11 @@ impl<'a> Rejects<'a> {
             let options = Options { null: &[], encoding: None, labels: &[], spool: self.spool, progress: &|_| () };
             let input = [read(&Location::File(self.path.into(), Vec::new()), options)?];
             refuse_malformed(&input, "correct it, or give --rejects another file")?;
-            let held = input[0].chunks.iter().map(|chunk| self.hold(chunk, &chunk.live()?, Vec::new()));
+            let held = input[0].chunks.iter().map(|chunk| {
+                let rows = chunk.live()?;
+                let lists = chunk.fields.find(FIELDS).is_none().then(|| (FIELDS, field_lists(chunk, &rows)));
+                self.hold(chunk, &rows, lists.into_iter().collect())
+            });
             drop(self.earlier.set(Spooled(held.try_collect()?)));
         }
         Ok(self.earlier.get_or_init(Spooled::default))
@@ -128,4 +123,27 @@ impl<'a> Rejects<'a> {
             named.map(|(name, texts)| (field(name, DataType::Utf8), Arc::new(texts) as ArrayRef)).unzip();
         self.spool.hold(batch(&fields, columns, rows.len() as usize)?)
     }
+}
+
+/// The fields that each row has, as a JSON list.
+fn field_lists(chunk: &Chunk, rows: &RowSet) -> StringArray {
+    let list = |row: u32| {
+        let has = |at: usize| chunk.present.get(at).and_then(Option::as_ref).is_none_or(|has| has.value(row as usize));
+        let own =
+            chunk.fields.iter().enumerate().filter(|(at, field)| has(*at) && !ADDED.contains(&field.name().as_str()));
+        Some(serde_json::json!(own.map(|(_, field)| field.name()).collect_vec()).to_string())
+    };
+    rows.iter().map(list).collect()
+}
+
+/// Whether every row has so many fields.
+fn all_have(held: &Spooled, fields: usize) -> Result<bool> {
+    for part in 0..held.parts() {
+        let lists = held.read(part, &[field(FIELDS, DataType::Utf8)], &held.live(part)?)?;
+        let is_short = |list: &str| serde_json::from_str::<Vec<String>>(list).is_ok_and(|names| names.len() < fields);
+        if lists[0].as_string::<i32>().iter().flatten().dedup().any(is_short) {
+            return Ok(false);
+        }
+    }
+    Ok(true)
 }

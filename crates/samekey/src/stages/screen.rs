@@ -32,6 +32,8 @@ enum Fault {
     /// A version that cannot be ordered with the others.
     Unordered(usize),
     EmptyPartition(usize),
+    /// A null in a column that the table declares NOT NULL.
+    Required(usize),
     /// A record has only some of a formula's inputs, or another value than the formula gives.
     Underivable(usize),
     NullKey(usize),
@@ -141,6 +143,17 @@ impl Screen<'_> {
         for &column in run.partition_by.iter().filter(|&&at| *batch.fields[at].data_type() == DataType::Utf8) {
             faults.push((Fault::EmptyPartition(column), rows_where(&read(&[column])?[0], str::is_empty) - &deletes));
         }
+        for column in batch.fields.iter().positions(|field| !field.is_nullable()).filter(|at| !run.key.contains(at)) {
+            let nulls = read(&[column])?[0].logical_nulls().map(|nulls| ascending((!nulls.inner()).set_indices_u32()));
+            let given = batch
+                .pieces(part)
+                .iter()
+                .flat_map(|piece| piece.in_part(batch.presence(piece, column).set_indices_u32()));
+            faults.push((
+                Fault::Required(column),
+                (nulls.unwrap_or_default() & ascending(given)) - &deletes - misfit_in(column),
+            ));
+        }
         for column in (0..batch.fields.len()).filter(|&at| !batch.formula_inputs(at).is_empty()) {
             faults.push((Fault::Underivable(column), self.underivable(part, column)? - &deletes - &keyless));
         }
@@ -206,16 +219,16 @@ fn version_kind(run: &Run<'_>) -> Result<Option<VersionKind>> {
 fn breach(run: &Run<'_>, fault: Fault, places: Places) -> Result<Breach> {
     let batch = &run.batch;
     let rows = counted(places.len(), "row");
+    let read = samekey_core::rows::count(batch)?;
     let name = |column: usize| batch.fields[column].name().clone();
     let as_text = |column: usize| Fix::Type(name(column), "text".to_owned());
     let (code, column, reason, fix) = match fault {
         Fault::Malformed => (Code::Malformed, None, "the row cannot be split into its fields".to_owned(), Fix::Rejects),
         Fault::Misfit(at) => {
-            let fix = if places.len() * 100 < batch.parts() as u64 * u64::from(batch.size(0)) {
-                Fix::Rejects
-            } else {
-                as_text(at)
-            };
+            // As text, a version would sort another way and one date would have several spellings.
+            let is_binding = run.version.contains(&at)
+                || (run.rules().labels().contains(&name(at)) && !batch.fields[at].data_type().is_integer());
+            let fix = if is_binding || places.len() * 100 < read { Fix::Rejects } else { as_text(at) };
             (
                 Code::Type,
                 Some(at),
@@ -230,7 +243,12 @@ fn breach(run: &Run<'_>, fault: Fault, places: Places) -> Result<Breach> {
         Fault::Unordered(at) => {
             let kinds =
                 "must be all numbers, all ISO 8601 times with a zone or all without; as text it sorts letter by letter";
-            (Code::Type, Some(at), format!("{} cannot be put in order (a version {kinds})", name(at)), as_text(at))
+            (
+                Code::Type,
+                Some(at),
+                format!("{} cannot be put in order (a version {kinds})", name(at)),
+                if places.len() == read && run.store.row_count() == 0 { as_text(at) } else { Fix::Rejects },
+            )
         }
         Fault::EmptyPartition(at) => (
             Code::Type,
@@ -244,6 +262,9 @@ fn breach(run: &Run<'_>, fault: Fault, places: Places) -> Result<Breach> {
                 name(at)
             );
             (Code::Type, None, reason, Fix::Rejects)
+        }
+        Fault::Required(at) => {
+            (Code::Type, None, format!("{} is null, which the table does not allow", name(at)), Fix::Rejects)
         }
         Fault::NullKey(at) => (Code::NullKey, None, format!("the key part {} is null or blank", name(at)), Fix::Key),
         Fault::NullVersion(at) => (Code::NullVersion, None, format!("the version {} is null", name(at)), Fix::Rejects),

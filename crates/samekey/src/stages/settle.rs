@@ -8,7 +8,7 @@ use samekey_core::report::{Code, counted, listed, printable};
 use samekey_core::rows::{Rows, count};
 use samekey_core::rules::{Assignment, Reading, Reference, Rules, SOURCE};
 use samekey_core::store::{State, Store};
-use samekey_core::values::type_name;
+use samekey_core::values::{personal, type_name};
 use samekey_core::{Error, Result, names};
 
 use super::{Job, Run};
@@ -59,6 +59,15 @@ pub(crate) fn state_after(options: &Load, store: &dyn Store) -> Result<(State, R
     let mut state = store.state().cloned().unwrap_or_default();
     state.rules = if store.state().is_some() { state.rules.agree_with(&given)? } else { given };
     state.rules.validate()?;
+    let holds_rejects = |rule: &Reference| {
+        options
+            .rejects
+            .as_deref()
+            .is_some_and(|rejects| resolved(rejects).starts_with(resolved(&resolved(&options.into).join(&rule.parent))))
+    };
+    if state.rules.references.iter().any(holds_rejects) {
+        return Err(Error::usage("--rejects", "needs a file of its own, and this is a parent of the table"));
+    }
     let source = options.source.as_deref().unwrap_or_default().trim();
     let mut reading = state.readings.get(source).cloned().unwrap_or_default();
     reading.extend(&options.rename, &trimmed(&options.drop));
@@ -105,7 +114,6 @@ pub(super) fn run<'a>(job: &'a Job<'a>, store: &'a dyn Store) -> Result<(Run<'a>
         source: options.source.as_deref().map(str::trim),
         verb: job.verb,
         stored: &stored,
-        is_loaded: true,
     };
     if job.rejects.is_none() {
         refuse_malformed(job.inputs, "correct it, or set such rows aside with --rejects FILE")?;
@@ -117,6 +125,12 @@ pub(super) fn run<'a>(job: &'a Job<'a>, store: &'a dyn Store) -> Result<(Run<'a>
     }
     if !is_blank {
         check_named_columns(job, store, &reading)?;
+    }
+    let source = batch.position(SOURCE).filter(|_| rules.sources);
+    if source.is_some_and(|at| {
+        (0..batch.parts()).flat_map(|part| batch.pieces(part)).any(|piece| !batch.supplies(piece, at))
+    }) {
+        return Err(Error::usage("--source", "is needed, since this table keeps the keys of its sources apart"));
     }
     let is_everything = options.snapshot && options.scope.is_empty() && !rules.sources;
     let unfit = batch.settle(Some(store), &options.types, is_everything, &mut state.columns)?;
@@ -232,9 +246,6 @@ fn check_key(run: &Run<'_>) -> Result<()> {
         let lacks = |&&column: &&usize| !batch.supplies(piece, column);
         let Some((header, &column)) = input.header.as_ref().zip(run.key.iter().find(lacks)) else { continue };
         let name = batch.fields[*batch.formula_inputs(column).iter().find(lacks).unwrap_or(&column)].name();
-        if name == SOURCE {
-            return Err(Error::usage("--source", "is needed, since this table keeps the keys of its sources apart"));
-        }
         return Err(Error::unknown_column(
             "the key",
             name,
@@ -252,13 +263,15 @@ fn renamed(run: &Run<'_>, shape: Shape<'_>) -> Result<Option<Breach>> {
     else {
         return Ok(None);
     };
-    let spelled = |names: &[String]| listed(names.iter().take(8).map(|name| printable(name)));
+    let spelled = |names: &[String]| listed(names.iter().take(8).map(|name| personal::shown("", name)));
     let cause = format!(
         "{} lacks {} and brings {}, which may be the same under a new name; if they are different columns, use --allow renamed-column",
         input.name,
         spelled(&lacking),
         spelled(&new)
     );
+    // Without a header, the first record stands in for one.
+    new.retain(|name| personal::shown("", name) == printable(name));
     let mut renames = Vec::new();
     let likeliest = |lacking: &[String], new: &[String]| {
         let pairs = (0..lacking.len().min(30)).cartesian_product(0..new.len().min(30));

@@ -10,8 +10,19 @@ use crate::Export;
 use crate::batch::with_dataset;
 use crate::options::scratch;
 
-/// Writes a table's rows to a file, which appears whole or not at all, or to standard output. Returns how many.
-pub fn export(options: &Export) -> Result<u64> {
+/// What an export wrote.
+#[derive(Debug, Clone, PartialEq, Eq, serde::Serialize)]
+#[non_exhaustive]
+pub struct Exported {
+    /// How many rows.
+    pub rows: u64,
+    /// What was passed over in reading files.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub notes: Vec<String>,
+}
+
+/// Writes a table's rows to a file, which appears whole or not at all, or to standard output.
+pub fn export(options: &Export) -> Result<Exported> {
     let out = options.out.as_deref().filter(|out| *out != Path::new("-"));
     let format = match (options.format.or_else(|| Format::of(out?)), out.and_then(Path::extension)) {
         (Some(format), _) => format,
@@ -32,6 +43,9 @@ pub fn export(options: &Export) -> Result<u64> {
             Some(out) => Output::draft(table, format, out)?.publish()?,
             None => write(table, format, &mut std::io::stdout(), Path::new("standard output"))?,
         }
-        count(dataset.rows)
+        Ok(Exported {
+            rows: count(dataset.rows)?,
+            notes: dataset.inputs.iter().flat_map(|input| input.notes.clone()).collect(),
+        })
     })
 }

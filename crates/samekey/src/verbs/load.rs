@@ -9,7 +9,7 @@ use samekey_io::Location;
 use samekey_io::read::{Input, Options};
 
 use super::Verb;
-use crate::batch::{locations, read_all};
+use crate::batch::{corrected, locations, read_all};
 use crate::options::scratch;
 use crate::stages::{Job, Rejects, attempt, state_after};
 use crate::{Load, Progress};
@@ -98,10 +98,12 @@ impl Loader<'_> {
         self.progress.stage("reading", locations.iter().map(size).sum());
         let Load { null, encoding, .. } = self.options;
         let progress = &|bytes| self.progress.advance(bytes);
-        read_all(
+        let mut inputs = read_all(
             locations,
             Options { null, encoding: encoding.as_deref(), labels: &labels, spool: self.spool, progress },
-        )
+        )?;
+        inputs.iter_mut().try_for_each(corrected::restore)?;
+        Ok(inputs)
     }
 
     fn job<'a>(&'a self, inputs: &'a [Input], rejects: Option<&'a Rejects<'a>>) -> Job<'a> {

@@ -6,7 +6,7 @@ mod load;
 mod vacuum;
 
 pub use delete::{delete, delete_with_progress};
-pub use export::export;
+pub use export::{Exported, export};
 pub use load::{load, load_with_progress};
 pub use vacuum::vacuum;
 
