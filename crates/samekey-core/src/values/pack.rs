@@ -22,13 +22,13 @@ pub fn pack(bytes: &[u8], cells: impl ExactSizeIterator<Item = Range<usize>> + C
     }
     let scale = first.iter().rev().position(|&byte| byte == b'.').unwrap_or(0);
     plain_number(first, scale)?;
-    let wide = collect::<Int64Type>(bytes, cells, |cell, onward| {
-        onward
-            .first_chunk()
-            .and_then(|word| short_number(*word, cell.len(), scale))
-            .or_else(|| plain_number(cell, scale))
-    })?;
-    let small = scale <= 9 && wide.values().iter().fold(0, |most, value| value.abs().max(most)) < 1_000_000_000;
+    // With its scale a constant, each of the two commonest kinds of column gets a loop of its own.
+    let wide = match scale {
+        0 => collect::<Int64Type>(bytes, cells, |cell, onward| number(cell, onward, 0)),
+        2 => collect(bytes, cells, |cell, onward| number(cell, onward, 2)),
+        _ => collect(bytes, cells, |cell, onward| number(cell, onward, scale)),
+    }?;
+    let small = scale <= 9 && wide.values().iter().fold(0, |bits, value| bits | (value ^ (value >> 63))) < 1 << 29;
     let narrow = || wide.unary::<_, Int32Type>(|value| value as i32);
     Some(match (scale as i8, small) {
         (0, true) => Arc::new(narrow()),
@@ -63,8 +63,13 @@ fn collect<T: ArrowPrimitiveType>(
     Some(PrimitiveArray::new(values.into(), nulls.finish()))
 }
 
+#[inline(always)]
+fn number(cell: &[u8], onward: &[u8], scale: usize) -> Option<i64> {
+    onward.first_chunk().and_then(|word| short_number(*word, cell.len(), scale)).or_else(|| plain_number(cell, scale))
+}
+
 /// [`plain_number`] for an unsigned cell of `length` bytes that starts `word`, with no branch on its length.
-#[inline]
+#[inline(always)]
 fn short_number(word: [u8; 8], length: usize, scale: usize) -> Option<i64> {
     const EACH: u64 = u64::from_le_bytes([1; 8]);
     let whole = length.wrapping_sub(scale + usize::from(scale > 0));
@@ -88,7 +93,7 @@ fn short_number(word: [u8; 8], length: usize, scale: usize) -> Option<i64> {
 }
 
 /// The digits of a number with exactly `scale` decimals, written the one way that we would write it.
-#[inline]
+#[inline(never)]
 fn plain_number(cell: &[u8], scale: usize) -> Option<i64> {
     let unsigned = cell.strip_prefix(b"-").unwrap_or(cell);
     let (whole, fraction) = match scale {

@@ -5,7 +5,8 @@ use chrono::{Datelike, NaiveDate};
 /// Microseconds in a day.
 pub const DAY: i64 = 86_400_000_000;
 
-const DAYS_TO_1970: i32 = 719_163;
+/// From March of the year 0.
+const DAYS_TO_1970: i32 = 719_468;
 
 /// A date or time read from text.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -53,23 +54,25 @@ impl Time {
 }
 
 /// Days since 1970 of exactly `YYYY-MM-DD`.
-#[inline]
+#[inline(always)]
 pub fn parse_date(text: &[u8]) -> Option<i32> {
+    // Chrono's calendar took a quarter of the time spent on parsing a file of dates and numbers.
+    const EACH: u64 = u64::from_le_bytes([1; 8]);
+    const LENGTHS: [u32; 12] = [31, 28, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31];
+    const DAYS_SINCE_MARCH: [u32; 12] = [306, 337, 0, 31, 61, 92, 122, 153, 184, 214, 245, 275];
     let &[a, b, c, d, b'-', e, f, b'-', g, h] = text else { return None };
-    let digits = [a, b, c, d, e, f, g, h].map(|digit| u32::from(digit.wrapping_sub(b'0')));
-    let [a, b, c, d, e, f, g, h] = digits;
-    let year = a * 1000 + b * 100 + c * 10 + d;
-    if digits.iter().any(|&digit| digit > 9) || year == 0 {
+    let digits = u64::from_le_bytes([a, b, c, d, e, f, g, h]) ^ (EACH * u64::from(b'0'));
+    let pairs = digits.wrapping_mul(10).wrapping_add(digits >> 8);
+    let pair = |at: u32| u32::from((pairs >> (16 * at)) as u8);
+    let (year, month, day) = (pair(0) * 100 + pair(1), pair(2).wrapping_sub(1) as usize, pair(3).wrapping_sub(1));
+    if (digits | digits.wrapping_add(EACH * 6)) & (EACH * 0xF0) != 0 || year == 0 {
         return None;
     }
-    // Chrono's calendar took a quarter of the time spent on parsing a file of dates and numbers.
-    const DAYS_BEFORE_MONTH: [u32; 13] = [0, 31, 59, 90, 120, 151, 181, 212, 243, 273, 304, 334, 365];
-    let (month, day, past) = (e * 10 + f, g * 10 + h, year - 1);
-    let is_leap = (year % 4 == 0) & ((year % 100 != 0) | (year % 400 == 0));
-    let days_before =
-        |month: u32| Some(DAYS_BEFORE_MONTH.get(month.wrapping_sub(1) as usize)? + u32::from(is_leap & (month > 2)));
-    let day_of_year = Some(days_before(month)? + day).filter(|&nth| day > 0 && Some(nth) <= days_before(month + 1))?;
-    Some((past * 365 + past / 4 - past / 100 + past / 400 + day_of_year) as i32 - DAYS_TO_1970)
+    if day >= *LENGTHS.get(month)? {
+        return NaiveDate::from_ymd_opt(year as i32, pair(2), pair(3)).map(|leap_day| leap_day.to_epoch_days());
+    }
+    let years = year - u32::from(month < 2);
+    Some((years * 1461 / 4 - years / 100 + years / 400 + DAYS_SINCE_MARCH[month] + day) as i32 - DAYS_TO_1970)
 }
 
 fn two_digits(text: &[u8], below: i64) -> Option<(i64, &[u8])> {

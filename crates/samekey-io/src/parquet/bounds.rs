@@ -1,54 +1,59 @@
 //! The least and greatest text of a column chunk. Parquet's writer compares each value whole, twice, which takes a
-//! fifth of its time; here a value's first 16 bytes nearly always settle it.
+//! fifth of its time; here a number made of a value's first bytes nearly always settles it.
 
-use arrow::array::{Array, ArrayRef, AsArray};
+use arrow::array::{Array, ArrayRef, AsArray, StringArray};
+use itertools::Itertools;
 use parquet::data_type::ByteArray;
 use parquet::file::statistics::Statistics;
 
 /// Longer bounds are left out.
 const LONGEST: usize = 128;
+/// The bytes of a value that its rank holds.
+const RANKED: usize = 7;
 
 pub(super) fn text_statistics(runs: &[&ArrayRef]) -> Statistics {
-    let mut bounds: Option<[(u128, &[u8]); 2]> = None;
-    for texts in runs.iter().map(|run| run.as_string::<i32>()) {
-        let bytes = texts.value_data();
-        for (_, ends) in texts.value_offsets().windows(2).enumerate().filter(|(row, _)| texts.is_valid(*row)) {
-            let (start, end) = (ends[0] as usize, ends[1] as usize);
-            let text = (prefix(&bytes[start..], end - start), &bytes[start..end]);
-            let [low, high] = bounds.get_or_insert([text; 2]);
-            let is_in_doubt =
-                |bound: &(u128, &[u8])| (text.0 == bound.0) & ((end - start > 16) | (end - start != bound.1.len()));
-            if (text.0 < low.0) | (text.0 > high.0) | is_in_doubt(low) | is_in_doubt(high) {
-                (*low, *high) = (text.min(*low), text.max(*high));
-            }
-        }
-    }
-    let bounds = bounds.filter(|bounds| bounds.iter().all(|(_, text)| text.len() <= LONGEST));
-    let (low, high) =
-        bounds.map(|[low, high]| (ByteArray::from(low.1.to_vec()), ByteArray::from(high.1.to_vec()))).unzip();
+    let bounds = runs.iter().filter_map(|run| bounds(run.as_string())).reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)));
+    let bounds = bounds.filter(|(low, high)| low.len().max(high.len()) <= LONGEST);
+    let (low, high) = bounds.map(|(low, high)| (ByteArray::from(low), ByteArray::from(high))).unzip();
     Statistics::byte_array(low, high, None, Some(runs.iter().map(|run| run.null_count() as u64).sum()), false)
 }
 
-/// The first `length` of `bytes`, up to 16, as a number that sorts as they do.
-#[inline]
-fn prefix(bytes: &[u8], length: usize) -> u128 {
-    let window =
+fn bounds(texts: &StringArray) -> Option<(&str, &str)> {
+    let bytes = texts.value_data();
+    let ranks: Vec<u64> = texts
+        .value_offsets()
+        .windows(2)
+        .map(|ends| rank(&bytes[ends[0] as usize..], (ends[1] - ends[0]) as usize))
+        .collect();
+    let widen = |(low, high): (u64, u64), rank: u64| (low.min(rank), high.max(rank));
+    let (low, high) = match texts.nulls() {
+        Some(nulls) => nulls.valid_indices().map(|row| ranks[row]).fold((u64::MAX, 0), widen),
+        None => ranks.iter().copied().fold((u64::MAX, 0), widen),
+    };
+    let with_rank = |wanted: u64| {
+        let rows = ranks.iter().positions(move |&rank| rank == wanted).filter(|&row| texts.is_valid(row));
+        rows.map(|row| texts.value(row)).take(if usize::from(wanted as u8) <= RANKED { 1 } else { usize::MAX })
+    };
+    with_rank(low).min().zip(with_rank(high).max())
+}
+
+/// A number that sorts as the first `length` of `bytes` do: their start, then their length or that they go on.
+#[inline(always)]
+fn rank(bytes: &[u8], length: usize) -> u64 {
+    let word =
         bytes.first_chunk().copied().unwrap_or_else(|| std::array::from_fn(|at| bytes.get(at).copied().unwrap_or(0)));
-    u128::from_be_bytes(window) & !u128::MAX.unbounded_shr(8 * length.min(16) as u32)
+    u64::from_be_bytes(word) & !(u64::MAX >> (8 * length.min(RANKED))) | length.min(RANKED + 1) as u64
 }
 
 #[cfg(test)]
 mod tests {
     use std::sync::Arc;
 
-    use arrow::array::StringArray;
-    use itertools::Itertools;
-
     use super::*;
 
     #[test]
     fn bounds_are_those_of_whole_values() {
-        let texts = ["", "a", "a\0", "b", "0123456789abcdef", "0123456789abcdef!", "0123456789abcdef~", "\u{e9}"];
+        let texts = ["", "a", "a\0", "b", "0123456", "0123456!~", "0123456~", "\u{e9}"];
         for values in texts.into_iter().permutations(3) {
             let run: ArrayRef = Arc::new(values.iter().map(Some).chain([None]).collect::<StringArray>());
             let found = text_statistics(&[&run]);

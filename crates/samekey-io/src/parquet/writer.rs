@@ -139,8 +139,11 @@ impl Encoder {
         let out = Finishing::new(BufWriter::with_capacity(1 << 18, out));
         let mut file = SerializedFileWriter::new(out, root(types).map_err(&failed)?, properties().build().into())
             .map_err(&failed)?;
-        for group in &groups {
-            let mut encoded = self.encode(group)?.into_iter();
+        // One long column may be most of a group's work, so a few groups are encoded at once.
+        let encode_all = |groups: &[Group<'_>]| groups.par_iter().map(|group| self.encode(group)).collect::<Vec<_>>();
+        for (group, encoded) in groups.iter().zip(groups.chunks(2 * rayon::current_num_threads()).flat_map(encode_all))
+        {
+            let mut encoded = encoded?.into_iter();
             let mut writer = file.next_row_group().map_err(&failed)?;
             for column in 0..self.fields.len() {
                 if let Some(Some(copy)) = group.copies.get(column) {

@@ -4,7 +4,7 @@ use std::io::Read;
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use arrow::array::{ArrayRef, NullBufferBuilder, StringArray};
+use arrow::array::{ArrayRef, StringArray};
 use arrow::buffer::OffsetBuffer;
 use rayon::prelude::*;
 use samekey_core::{Error, Result};
@@ -141,25 +141,27 @@ pub(super) fn as_text(bytes: &[u8]) -> Result<&str, Fault> {
     })
 }
 
-/// The `cells` of `source` as a text column. A cell whose range is not inside it is null.
+/// The `cells` of `source` as a text column. A cell that starts after its end is null.
 pub(super) fn text_column(
     source: &[u8],
     cells: impl ExactSizeIterator<Item = Range<usize>> + Clone,
 ) -> Result<ArrayRef> {
-    const STRIDE: usize = 48;
-    let mut bytes = Vec::with_capacity(cells.clone().map(|cell| cell.len()).sum::<usize>() + STRIDE);
-    let (mut offsets, mut nulls) = (Vec::with_capacity(cells.len() + 1), NullBufferBuilder::new(cells.len()));
-    offsets.push(0);
-    for cell in cells {
-        let (text, end) = (source.get(cell.clone()), bytes.len() + cell.len());
-        nulls.append(text.is_some());
-        // Copying a fixed length and cutting it back is quicker than a call for each short cell.
-        match source.get(cell.start..).and_then(<[u8]>::first_chunk::<STRIDE>).filter(|_| cell.len() <= STRIDE) {
-            Some(stride) => bytes.extend_from_slice(stride),
-            None => bytes.extend_from_slice(text.unwrap_or_default()),
-        }
-        bytes.truncate(end);
-        offsets.push(bytes.len() as i32);
+    const STRIDE: usize = 32;
+    let (mut offsets, mut size, mut has_nulls) = (vec![0; cells.len() + 1], 0, false);
+    for (offset, cell) in offsets[1..].iter_mut().zip(cells.clone()) {
+        size += cell.end.saturating_sub(cell.start);
+        (*offset, has_nulls) = (size as i32, has_nulls | (cell.start > cell.end));
     }
-    Ok(std::sync::Arc::new(StringArray::try_new(OffsetBuffer::new(offsets.into()), bytes.into(), nulls.finish())?))
+    let mut bytes = vec![0; size + STRIDE];
+    for (&offset, cell) in offsets.iter().zip(cells.clone()) {
+        let (from, to) = (&source[cell.start.min(source.len())..], &mut bytes[offset as usize..]);
+        // Copying a fixed length, which the next cell then overwrites, is quicker than a call for each short cell.
+        match (from.first_chunk::<STRIDE>(), to.first_chunk_mut(), cell.end.saturating_sub(cell.start)) {
+            (Some(from), Some(to), ..=STRIDE) => *to = *from,
+            (.., length) => to[..length].copy_from_slice(&from[..length]),
+        }
+    }
+    bytes.truncate(size);
+    let nulls = has_nulls.then(|| cells.map(|cell| cell.start <= cell.end).collect());
+    Ok(std::sync::Arc::new(StringArray::try_new(OffsetBuffer::new(offsets.into()), bytes.into(), nulls)?))
 }

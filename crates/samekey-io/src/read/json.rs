@@ -1,5 +1,7 @@
 //! JSON Lines, and JSON that is an array of records or records one after another.
 
+use std::ops::Range;
+
 use arrow::array::{Array, BooleanBufferBuilder};
 use foldhash::HashMap;
 use itertools::Itertools;
@@ -161,7 +163,7 @@ impl<'a> Records<'a> {
         let (mut fields, mut arrays, mut profiles, mut present) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
         for Column { name, cells } in self.columns.iter().filter(|column| !column.cells.is_empty()) {
             let (mut profile, mut bytes, mut has) = (Profile::default(), Vec::new(), BooleanBufferBuilder::new(rows));
-            let mut spans = vec![usize::MAX..usize::MAX; rows];
+            let mut spans = vec![Range { start: 1, end: 0 }; rows];
             has.append_n(rows, false);
             for (row, value) in cells {
                 profile.add_json(value);

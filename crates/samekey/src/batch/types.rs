@@ -118,7 +118,11 @@ impl Settling<'_> {
             }
             _ if is_open || (old.open && self.is_all_null()?) => fresh()?,
             (_, Some(stored)) if stored.is_nested() => {
-                let opened = with_open_leaves(stored, &new_type(&column.name, column.role, &evidence, &|_| Ok(true))?, &table_fits)?;
+                let opened = with_open_leaves(
+                    stored,
+                    &new_type(&column.name, column.role, &evidence, &|_| Ok(true))?,
+                    &table_fits,
+                )?;
                 let wider = wider_type(&opened, column.role, &evidence, &batch_fits, &table_fits)?;
                 if self.is_all_null()? && !batch_fits(&wider)? { fresh()? } else { wider }
             }

@@ -37,12 +37,14 @@ struct Marks<'a> {
     bytes: &'a [u8],
     separator: u8,
     base: usize,
+    /// The marks not yet passed in the 64 bytes from `base`, and which of all its marks are not separators.
     mask: u64,
+    others: u64,
 }
 
 impl<'a> Marks<'a> {
     fn new(bytes: &'a [u8], separator: u8) -> Self {
-        let mut marks = Self { bytes, separator, base: 0, mask: 0 };
+        let mut marks = Self { bytes, separator, base: 0, mask: 0, others: 0 };
         marks.load();
         marks
     }
@@ -50,16 +52,35 @@ impl<'a> Marks<'a> {
     #[inline]
     fn load(&mut self) {
         let rest = &self.bytes[self.base..];
-        let mut padded = [0; 64];
-        let window = rest.first_chunk::<64>().unwrap_or_else(|| {
-            padded[..rest.len()].copy_from_slice(rest);
-            &padded
-        });
-        self.mask = window.as_chunks::<16>().0.iter().enumerate().fold(0, |mask, (at, lane)| {
+        let window = rest.first_chunk::<64>().copied().unwrap_or_else(|| padded(rest));
+        (self.mask, self.others) = (0, 0);
+        for (at, lane) in window.as_chunks::<16>().0.iter().enumerate() {
             let is = |byte| u8x16::from(*lane).simd_eq(u8x16::splat(byte));
-            mask | u64::from((is(self.separator) | is(b'"') | is(b'\n') | is(b'\r')).to_bitmask()) << (at * 16)
-        });
+            self.others |= u64::from((is(b'"') | is(b'\n') | is(b'\r')).to_bitmask()) << (at * 16);
+            self.mask |= u64::from(is(self.separator).to_bitmask()) << (at * 16);
+        }
+        self.mask |= self.others;
     }
+
+    /// Appends the cells that end at the separators before any other mark in this window. Returns the next one's start.
+    #[inline(always)]
+    fn plain_cells(&mut self, start: usize, cells: &mut Vec<Cell>) -> usize {
+        let others = self.mask & self.others;
+        let (mut run, mut start, base) = (self.mask & !others & others.wrapping_sub(1), start as u32, self.base as u32);
+        self.mask ^= run;
+        cells.extend((0..run.count_ones()).map(|_| {
+            let end = base + run.trailing_zeros();
+            run &= run - 1;
+            let cell = std::mem::replace(&mut start, end + 1)..end;
+            if cell.is_empty() { NULL } else { cell }
+        }));
+        start as usize
+    }
+}
+
+#[cold]
+fn padded(rest: &[u8]) -> [u8; 64] {
+    std::array::from_fn(|at| rest.get(at).copied().unwrap_or(0))
 }
 
 impl Iterator for Marks<'_> {
@@ -104,6 +125,9 @@ impl<'a> Splitter<'a> {
         let mut record = Record { cells: 0, span, line: self.line, breaks: 0, has_escapes: false, fault: None };
         let (mut field, mut closed_at) = (self.start, None);
         let end = loop {
+            if closed_at.is_none() {
+                field = self.marks.plain_cells(field, cells);
+            }
             let at = self.marks.next().unwrap_or(bytes.len());
             let byte = bytes.get(at).copied().unwrap_or(b'\n');
             if byte == b'"' {
