@@ -7,7 +7,7 @@ from pathlib import Path
 
 import data
 from data import KEY
-from measure import Cost, best, check_same, fresh, peer, samekey
+from measure import REPEATS, Cost, best, check_same, fresh, peer, samekey
 
 VECTORS = "--deletion-vectors"
 
@@ -54,12 +54,16 @@ def race(
     """Runs each side on a copy of its table, checks the results against ours, and keeps the fastest peer."""
     result = fresh(f"ours{ending}")
     our_cost = best(lambda: ours(fresh(result.name, base)))
-    races = []
-    for name, (their_base, run) in rivals.items():
-        theirs = fresh("theirs" + (".duckdb" if name.startswith("DuckDB") else ending))
-        races.append(Race(our_cost, name, min(run(fresh(theirs.name, their_base)) for _ in range(3))))
-        check_same(result, theirs)
-    return min(races, key=lambda found: found.theirs)
+    theirs = "theirs" + (".duckdb" if "DuckDB DELETE, INSERT" in rivals else ending)
+
+    def once(name: str) -> Cost:
+        their_base, run = rivals[name]
+        return run(fresh(theirs, their_base))
+
+    first, fastest = min((once(name), name) for name in rivals)
+    their_cost = min(first, best(lambda: once(fastest), REPEATS - 1))
+    check_same(result, result.with_name(theirs))
+    return Race(our_cost, fastest, their_cost)
 
 
 def first_load(source: Path, key: list[str] = KEY, *flags: str) -> Race:

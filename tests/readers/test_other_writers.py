@@ -103,7 +103,9 @@ def test_promises_inside_a_struct_are_kept():
     assert DeltaTable("t").to_pyarrow_table()["s"].to_pylist() == [{"a": 5}, None]
 
 
-@pytest.mark.parametrize(("period", "is_kept"), [("30 days", True), ("INTERVAL 1 WEEK 23 DAYS", True), ("1 day", False)])
+@pytest.mark.parametrize(
+    ("period", "is_kept"), [("30 days", True), ("INTERVAL 1 WEEK 23 DAYS", True), ("1 day", False)]
+)
 def test_vacuum_follows_the_tables_own_period(period, is_kept):
     write_deltalake("t", rows([1]), configuration={"delta.deletedFileRetentionDuration": period})
     (old,) = Path("t").glob("*.parquet")

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
-use arrow::array::{ArrayRef, UInt32Array, make_comparator};
+use arrow::array::{Array, ArrayRef, UInt32Array, make_comparator};
 use arrow::buffer::BooleanBuffer;
 use arrow::compute::kernels::cmp::distinct;
 use arrow::compute::{SortOptions, take};
@@ -48,13 +48,27 @@ impl Planner<'_> {
             }
             let fields = columns.iter().map(|&at| self.fields[at].clone()).collect_vec();
             let held = stored.only(undecided.iter().filter_map(|&win| wins[win].stored)).read(&fields)?;
+            let winners = UInt32Array::from_iter_values(undecided.iter().map(|&win| wins[win].row));
+            let is_whole = new.absent.null_count() == new.absent.len();
+            // A batch in the table's own order, as a snapshot often is, is compared where it lies.
+            let is_in_order = is_whole && winners.values().iter().copied().eq(0..new.places.len() as u32);
             for (&at, held) in columns.iter().zip(held) {
-                let suppliers = undecided.iter().map(|&win| new.supplier(&wins[win], at)).collect_vec();
-                let rows = suppliers.iter().zip(&undecided).map(|(row, &win)| row.unwrap_or(wins[win].row));
-                let given = take(&new.columns[at], &UInt32Array::from_iter_values(rows), None)?;
+                let supplier = |position: usize| new.supplier(&wins[undecided[position]], at);
+                let given = match (is_in_order, is_whole) {
+                    (true, _) => new.columns[at].clone(),
+                    (_, true) => take(&new.columns[at], &winners, None)?,
+                    _ => {
+                        let rows = winners
+                            .values()
+                            .iter()
+                            .enumerate()
+                            .map(|(position, &row)| supplier(position).unwrap_or(row));
+                        take(&new.columns[at], &UInt32Array::from_iter_values(rows), None)?
+                    }
+                };
                 let mut told = false;
                 for position in unequal(&given, &held)?.set_indices() {
-                    if suppliers[position].is_some() || !wins[undecided[position]].inherits {
+                    if supplier(position).is_some() || !wins[undecided[position]].inherits {
                         (differs[undecided[position]], told) = (true, true);
                     }
                 }

@@ -22,7 +22,7 @@ impl<'a> JsonText<'a> {
     pub fn new(raw: &'a RawValue) -> serde_json::Result<Self> {
         let raw = raw.get();
         Ok(match raw.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')) {
-            Some(plain) if !plain.contains('\\') => Self::String(Cow::Borrowed(plain)),
+            Some(plain) if memchr::memchr(b'\\', plain.as_bytes()).is_none() => Self::String(Cow::Borrowed(plain)),
             Some(_) => Self::String(Cow::Owned(serde_json::from_str(raw)?)),
             None if raw == "null" => Self::Null,
             None => Self::Literal(raw),

@@ -1,6 +1,7 @@
 //! The transaction log. Delta Kernel replays and checkpoints it; commits are written here.
 
 mod actions;
+mod engine;
 mod features;
 mod statistics;
 
@@ -13,10 +14,8 @@ use arrow::array::{Array, AsArray, RecordBatch, StructArray};
 use arrow::datatypes::{FieldRef, Fields, Int32Type, Int64Type, Schema};
 use delta_kernel::engine::arrow_conversion::TryFromKernel;
 use delta_kernel::engine::arrow_data::ArrowEngineData;
-use delta_kernel::object_store::local::LocalFileSystem;
 use delta_kernel::{Engine, KernelError, KernelResult, Snapshot, SnapshotRef};
-use delta_kernel_default_engine::DefaultEngineBuilder;
-use delta_kernel_default_engine::executor::tokio::TokioMultiThreadExecutor;
+pub(crate) use engine::engine_in;
 pub(crate) use features::Definition;
 use samekey_core::values::storable;
 use samekey_core::{Error, Result};
@@ -66,23 +65,12 @@ fn failed(root: &Path) -> impl Fn(KernelError) -> Error {
     }
 }
 
-/// An engine to which `folder` is `file:///`.
-pub(crate) fn engine_in(folder: &Path) -> Result<Arc<dyn Engine>> {
-    // Writing a checkpoint waits on one task inside another, which the default executor cannot do.
-    let executor = TokioMultiThreadExecutor::new_owned_runtime(Some(1), None).map_err(failed(folder))?;
-    let files = LocalFileSystem::new_with_prefix(folder).map_err(|error| Error::io("read", folder)(error.into()))?;
-    Ok(Arc::new(
-        DefaultEngineBuilder::new(Arc::new(files.with_fsync(true))).with_task_executor(Arc::new(executor)).build(),
-    ))
-}
-
 impl Log {
     /// The newest version, or `None` if nothing was ever committed.
     pub fn open(root: &Path) -> Result<Option<Self>> {
         if !has_version_from(root, 0)? {
             return Ok(None);
         }
-        // The engine decodes a `%` in a URL twice, so it is given the table's folder as its root.
         let engine = engine_in(root)?;
         let snapshot = Snapshot::builder_for("file:///").build(engine.as_ref()).map_err(failed(root))?;
         Ok(Some(Self { root: root.into(), engine, snapshot }))

@@ -13,7 +13,7 @@ use crate::lock::{Access, Locks};
 use crate::log::{Action, LOG, commit_path, has_version_from};
 
 /// Syncs wait on the disk, so they run beside the threads that encode, and several at once share a journal write.
-const SYNCERS: usize = 6;
+const SYNCERS: usize = 4;
 const MOST_AWAITING_SYNC: usize = 64;
 
 pub(crate) struct Draft<'a> {

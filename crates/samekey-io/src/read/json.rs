@@ -162,11 +162,10 @@ impl<'a> Records<'a> {
         let rows = self.lines.len();
         let (mut fields, mut arrays, mut profiles, mut present) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
         for Column { name, cells } in self.columns.iter().filter(|column| !column.cells.is_empty()) {
-            let (mut profile, mut bytes, mut has) = (Profile::default(), Vec::new(), BooleanBufferBuilder::new(rows));
+            let (mut bytes, mut has) = (Vec::new(), BooleanBufferBuilder::new(rows));
             let mut spans = vec![Range { start: 1, end: 0 }; rows];
             has.append_n(rows, false);
             for (row, value) in cells {
-                profile.add_json(value);
                 has.set_bit(*row as usize, true);
                 if let Some(text) = value.text() {
                     spans[*row as usize] = bytes.len()..bytes.len() + text.len();
@@ -175,6 +174,11 @@ impl<'a> Records<'a> {
             }
             let array =
                 pack(&bytes, spans.iter().cloned()).map_or_else(|| text_column(&bytes, spans.iter().cloned()), Ok)?;
+            // Packing has looked at every value, unless it took a string for a number.
+            let has_strings = || cells.iter().any(|(_, value)| matches!(value, JsonText::String(_)));
+            let is_known = array.data_type().is_temporal() || (array.data_type().is_numeric() && !has_strings());
+            let mut profile = if is_known { Profile::of(&array)? } else { Profile::default() };
+            cells.iter().filter(|_| !is_known).for_each(|(_, value)| profile.add_json(value));
             fields.push(field(name, array.data_type().clone()));
             arrays.push(array);
             profiles.push(profile);

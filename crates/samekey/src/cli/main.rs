@@ -42,7 +42,21 @@ enum Verb {
     },
 }
 
+/// The allocator asks for huge pages, which speed up a long run but are a quarter of a short one's time to clear.
+#[cfg(target_os = "linux")]
+fn put_off_huge_pages() {
+    use rustix::thread::{disable_transparent_huge_pages, transparent_huge_pages_are_disabled};
+    if transparent_huge_pages_are_disabled() == Ok(false) && disable_transparent_huge_pages(true).is_ok() {
+        drop(std::thread::Builder::new().spawn(|| {
+            std::thread::sleep(std::time::Duration::from_millis(25));
+            disable_transparent_huge_pages(false)
+        }));
+    }
+}
+
 fn main() -> ExitCode {
+    #[cfg(target_os = "linux")]
+    put_off_huge_pages();
     let cli = match Cli::try_parse() {
         Ok(cli) => cli,
         Err(error) if error.use_stderr() && std::env::args_os().any(|word| word == "--json") => {
