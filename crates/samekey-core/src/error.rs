@@ -52,6 +52,10 @@ pub enum Error {
     Contended { table: String, attempts: usize },
     #[error("the commit to {table} could not be confirmed ({source}); running again is safe")]
     CommitUnconfirmed { table: String, source: std::io::Error },
+    #[error(
+        "{table} has {found} rows after its repair, not {expected}; unless another writer has just changed it, please report this"
+    )]
+    CountUnconfirmed { table: String, expected: u64, found: u64 },
     #[error("internal error, please report it: {0}")]
     Arrow(#[from] ArrowError),
 }
@@ -68,7 +72,7 @@ impl Error {
             | Self::UnsupportedTable { .. } => ErrorKind::FixInput,
             Self::Io { .. } | Self::NoTable { .. } | Self::Damaged { .. } => ErrorKind::FixAccess,
             Self::InputChanged { .. } | Self::Contended { .. } => ErrorKind::Retry,
-            Self::CommitUnconfirmed { .. } => ErrorKind::CheckWhetherCommitted,
+            Self::CommitUnconfirmed { .. } | Self::CountUnconfirmed { .. } => ErrorKind::CheckWhetherCommitted,
             Self::Arrow(_) => ErrorKind::ReportBug,
         }
     }

@@ -3,6 +3,7 @@
 //! Nothing here touches a file, a socket, a clock or the system's randomness. Rows come in through
 //! [`rows::Rows`], scratch space through [`rows::Spool`], and changes go out through [`store::Store`].
 
+pub mod discover;
 mod error;
 pub mod key;
 pub mod names;
@@ -12,6 +13,7 @@ pub mod rows;
 pub mod rules;
 pub mod schema;
 pub mod store;
+pub mod totals;
 pub mod values;
 
 pub use error::{Error, ErrorKind, Result};

@@ -149,7 +149,7 @@ impl AddAssign for Counts {
 }
 
 /// How a verb ended.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Status {
     /// Done.
@@ -161,7 +161,7 @@ pub enum Status {
     Error,
 }
 
-/// The outcome of a load or a delete.
+/// The outcome of a load, a delete or a dedupe.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
 #[must_use = "a refused load is a report, not an error: check its status"]
 #[non_exhaustive]
@@ -178,9 +178,22 @@ pub struct Report {
     /// With `each_file`, how many files had been loaded before.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub skipped_files: Option<u64>,
+    /// For a repair in place, each numeric column's total before it, and how much of that goes.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub sums: Vec<crate::totals::Total>,
+    /// For one table of a contract, the error that stopped it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub message: Option<String>,
     /// Advice that is not about the data.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub notes: Vec<String>,
+}
+
+impl Report {
+    /// The report of a load that gave no answer.
+    pub fn of_error(error: &Error) -> Self {
+        Self { status: Status::Error, message: Some(error.to_string()), ..Self::default() }
+    }
 }
 
 impl fmt::Display for Report {

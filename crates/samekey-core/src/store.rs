@@ -88,8 +88,8 @@ pub struct Changes<'a> {
     pub deletes: &'a dyn Rows,
     /// Their columns: the key, the version and [`after_field`].
     pub delete_fields: &'a Fields,
-    /// What the table remembers afterwards.
-    pub state: &'a State,
+    /// What the table remembers afterwards. `None` leaves that as it is, and the next load proves the rules again.
+    pub state: Option<&'a State>,
     /// The inputs taken.
     pub receipts: &'a [Receipt],
     /// Names this load, inputs and options together, if the table then holds every value of every row that won.
@@ -151,4 +151,66 @@ pub trait Store: Sync {
 
     /// Writes rows and state together, if nothing has changed since this view was taken.
     fn commit(&self, changes: &Changes<'_>) -> Result<Commit>;
+}
+
+/// An empty place that takes no commit, for planning a batch by itself.
+#[derive(Default)]
+pub struct NoTable(Spooled);
+
+impl Store for NoTable {
+    fn fields(&self) -> Option<&Fields> {
+        None
+    }
+
+    fn partition_by(&self) -> &[String] {
+        &[]
+    }
+
+    fn state(&self) -> Option<&State> {
+        None
+    }
+
+    fn is_proved(&self) -> bool {
+        true
+    }
+
+    fn accepts(&self, _: &DataType) -> bool {
+        true
+    }
+
+    fn has_deletion_vectors(&self) -> bool {
+        false
+    }
+
+    fn rows(&self) -> &dyn Rows {
+        &self.0
+    }
+
+    fn row_count(&self) -> u64 {
+        0
+    }
+
+    fn deletes(&self) -> &dyn Rows {
+        &self.0
+    }
+
+    fn taken(&self, _: &str) -> Result<Vec<Taken>> {
+        Ok(Vec::new())
+    }
+
+    fn last_load_digest(&self) -> Option<&str> {
+        None
+    }
+
+    fn note_unchanged(&self, _: &[Receipt]) -> Result<()> {
+        Ok(())
+    }
+
+    fn check(&self, _: &Changes<'_>) -> Result<()> {
+        Err(crate::Error::usage("--into", "needs the folder of a table"))
+    }
+
+    fn commit(&self, changes: &Changes<'_>) -> Result<Commit> {
+        self.check(changes).map(|()| Commit::Conflict)
+    }
 }

@@ -22,17 +22,22 @@
 //! ```
 
 mod batch;
+mod contract;
+mod documents;
 mod explain;
 mod options;
 mod progress;
 mod stages;
 mod verbs;
 
-pub use options::{Delete, Export, Load, Vacuum};
+pub use contract::contract_schema;
+pub use options::{Check, Dedupe, Delete, Discover, Export, Load, Run, Vacuum};
 pub use progress::Progress;
+pub use samekey_core::discover::{Answers, Candidate, Discovery, FoundReference, NearKey, Repeats, TableKeys};
 pub use samekey_core::report::{Code, Counts, Finding, Report, Status};
 pub use samekey_core::rules::{Assignment, Columns, Formula, Keep, Reference};
+pub use samekey_core::totals::Total;
 pub use samekey_core::{Error, ErrorKind, Result};
 pub use samekey_delta::Vacuumed;
 pub use samekey_io::Format;
-pub use verbs::{Exported, delete, delete_with_progress, export, load, load_with_progress, vacuum};
+pub use verbs::*;

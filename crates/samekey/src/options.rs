@@ -139,6 +139,121 @@ pub struct Delete {
     pub memory: Option<u64>,
 }
 
+/// The options of [`discover`](crate::discover).
+#[derive(Debug, Clone, Default, Args)]
+pub struct Discover {
+    /// Files and Delta tables, or folders and globs of them; each is a table of its own
+    #[arg(required = true)]
+    pub data: Vec<PathBuf>,
+    /// An earlier copy of the data, against which to measure how keys change
+    #[arg(long, value_name = "DATA")]
+    pub older: Vec<PathBuf>,
+    /// List every minimal unique combination of columns
+    #[arg(long)]
+    pub all: bool,
+    /// Write a contract that `samekey run` loads
+    #[arg(long, value_name = "FILE")]
+    pub contract: Option<PathBuf>,
+    /// Write a page with a diagram and the evidence
+    #[arg(long, value_name = "FILE")]
+    pub html: Option<PathBuf>,
+    /// Write the keys and references as dbt tests
+    #[arg(long, value_name = "FILE")]
+    pub dbt: Option<PathBuf>,
+    /// Text that means null, such as NA
+    #[arg(long, value_name = "TEXT")]
+    pub null: Vec<String>,
+    /// The encoding of text that is not UTF-8, such as windows-1252
+    #[arg(long, value_name = "NAME")]
+    pub encoding: Option<String>,
+    /// Report what would happen, and write nothing
+    #[arg(long)]
+    pub dry_run: bool,
+}
+
+/// The options of [`check`](crate::check).
+#[derive(Debug, Clone, Default, Args)]
+pub struct Check {
+    /// Files, folders, globs or a Delta table, checked as one; - is standard input
+    #[arg(required = true)]
+    pub data: Vec<PathBuf>,
+    /// The columns that should identify a row [default: the table's own key]
+    #[arg(long, value_name = "COLS", value_delimiter = ',')]
+    pub key: Vec<String>,
+    /// Further columns that should be unique
+    #[arg(long, value_name = "COLS")]
+    pub unique: Vec<Columns>,
+    /// Columns that should match a row of a parent, as in 'airport_ref=airports.csv(id)'
+    #[arg(long, value_name = "REF")]
+    pub references: Vec<Reference>,
+    /// Accept null-key or orphan
+    #[arg(long, value_name = "CODE", value_delimiter = ',')]
+    pub allow: Vec<Code>,
+    /// Text that means null, such as NA
+    #[arg(long, value_name = "TEXT")]
+    pub null: Vec<String>,
+    /// The encoding of text that is not UTF-8, such as windows-1252
+    #[arg(long, value_name = "NAME")]
+    pub encoding: Option<String>,
+    /// The most memory to use, such as 1GiB [default: half of what there is]
+    #[arg(long, value_name = "SIZE", value_parser = size)]
+    pub memory: Option<u64>,
+    /// Leave out the sums unless the key is broken, so that a sound key is proved from its own columns alone.
+    #[arg(skip)]
+    pub skip_sums: bool,
+}
+
+/// The options of [`dedupe`](crate::dedupe).
+#[derive(Debug, Clone, Default, Args)]
+pub struct Dedupe {
+    /// Files, folders, globs or a Delta table; - is standard input
+    #[arg(required = true)]
+    pub data: Vec<PathBuf>,
+    /// The columns that identify a record [default: the table's own key]
+    #[arg(long, value_name = "COLS", value_delimiter = ',')]
+    pub key: Vec<String>,
+    /// The columns that order a key's records; the highest wins
+    #[arg(long, value_name = "COLS", value_delimiter = ',')]
+    pub version_by: Vec<String>,
+    /// The clean file to write. Without it, a Delta table is repaired in place
+    #[arg(long, value_name = "FILE")]
+    pub out: Option<PathBuf>,
+    /// Write nothing unless exactly this many rows are removed; needed for a repair in place
+    #[arg(long, value_name = "N")]
+    pub expect: Option<u64>,
+    /// Accept one kind of finding, such as collision
+    #[arg(long, value_name = "CODE", value_delimiter = ',')]
+    pub allow: Vec<Code>,
+    /// Set a column's type
+    #[arg(long = "type", value_name = "COL=TYPE")]
+    pub types: Vec<Assignment>,
+    /// Text that means null, such as NA
+    #[arg(long, value_name = "TEXT")]
+    pub null: Vec<String>,
+    /// The encoding of text that is not UTF-8, such as windows-1252
+    #[arg(long, value_name = "NAME")]
+    pub encoding: Option<String>,
+    /// Report what would happen, and write nothing
+    #[arg(long)]
+    pub dry_run: bool,
+    /// The most memory to use, such as 1GiB [default: half of what there is]
+    #[arg(long, value_name = "SIZE", value_parser = size)]
+    pub memory: Option<u64>,
+}
+
+/// The options of [`run`](crate::run).
+#[derive(Debug, Clone, Default, Args)]
+pub struct Run {
+    /// The contract [default: samekey.yml]
+    pub contract: Option<PathBuf>,
+    /// Report what would happen, and write nothing
+    #[arg(long)]
+    pub dry_run: bool,
+    /// The most memory to use, such as 1GiB [default: half of what there is]
+    #[arg(long, value_name = "SIZE", value_parser = size)]
+    pub memory: Option<u64>,
+}
+
 /// The options of [`export`](crate::export).
 #[derive(Debug, Clone, Default, Args)]
 pub struct Export {

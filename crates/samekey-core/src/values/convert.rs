@@ -210,6 +210,11 @@ pub fn trim_labels(labels: &StringArray) -> StringArray {
     if plain && labels.offsets().lengths().all(|length| length > 0) {
         return labels.clone();
     }
+    // Most text has spaces only inside, and then needs no copy either.
+    let is_tidy = |label: &str| !label.is_empty() && label.trim_ascii().len() == label.len();
+    if bytes.is_ascii() && !bytes.contains(&0x0B) && labels.iter().flatten().all(is_tidy) {
+        return labels.clone();
+    }
     let tidy = |label| match str::trim(label) {
         "" => None,
         trimmed if trimmed.is_ascii() || is_nfc(trimmed) => Some(Cow::Borrowed(trimmed)),

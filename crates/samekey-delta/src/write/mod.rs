@@ -67,7 +67,8 @@ pub(crate) fn commit(table: &DeltaTable, changes: &Changes<'_>) -> Result<Commit
     let landed = publish(&table.root, version, |draft| {
         let definition =
             Definition { fields: changes.fields, partition_by, deletion_vectors: changes.deletion_vectors };
-        let mut actions = vec![commit_info("MERGE", json!({"key": changes.state.rules.full_key().join(",")}))];
+        let mut actions =
+            vec![commit_info("MERGE", json!({"key": changes.key.iter().map(|part| part.name()).join(",")}))];
         actions.extend(definition.actions(table.log.as_deref())?);
         actions.append(&mut edit.actions);
         actions.extend(hide(&edit.hidden, draft)?);
@@ -81,13 +82,14 @@ pub(crate) fn commit(table: &DeltaTable, changes: &Changes<'_>) -> Result<Commit
         };
         actions.extend(writer.write(&new_files, draft)?.into_iter().map(Action::Add));
 
+        let Some(state) = changes.state else { return Ok(actions) };
         let mut memory = table.memory.clone().unwrap_or_default();
         if inserted + changed > 0 || !table.is_proved() {
             memory.changed_at = version;
         }
         memory.deletes = remember_deletes(table, changes, draft)?;
         (memory.previous, memory.is_ours, memory.proved_at) = (table.txn, table.is_ours(), version);
-        (memory.state, memory.load_digest) = (changes.state.clone(), changes.load_digest.map(str::to_owned));
+        (memory.state, memory.load_digest) = (state.clone(), changes.load_digest.map(str::to_owned));
         actions.push(Action::txn(memory.write(version, changes.receipts, draft)?));
         Ok(actions)
     })?;
@@ -101,7 +103,7 @@ pub(crate) fn commit(table: &DeltaTable, changes: &Changes<'_>) -> Result<Commit
                       but deltalake's to_pandas(), deltalake before 1.8 and Daft then refuse or misread the table";
         notes.push(advice.to_owned());
     }
-    if table.memory.is_none() {
+    if table.memory.is_none() && changes.state.is_some() {
         index_adopted(table, changes, edit.untouched.values().flatten().copied().collect());
     }
     if let Some(Err(error)) =

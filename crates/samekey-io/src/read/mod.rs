@@ -33,6 +33,8 @@ pub struct Options<'a> {
     pub encoding: Option<&'a str>,
     /// Columns that the caller expects and will want as text. They tell a header from a title above it.
     pub labels: &'a [String],
+    /// Whether only the `labels` will be read. Other columns may then be null, and the digest means nothing.
+    pub labels_only: bool,
     /// Where the chunks go.
     pub spool: &'a dyn Spool,
     /// Told of bytes as they are read.

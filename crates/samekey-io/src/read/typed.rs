@@ -38,7 +38,8 @@ pub(super) fn read(
     if path.is_none() {
         std::io::copy(&mut stream, &mut file).and_then(|_| file.rewind()).map_err(failed)?;
     }
-    let digest = digest(&file, if path.is_some() { options.progress } else { &|_| () }).map_err(failed)?;
+    let progress = if path.is_some() { options.progress } else { &|_| () };
+    let digest = if options.labels_only { 0 } else { digest(&file, progress).map_err(failed)? };
     let (fields, chunks) = match format {
         Format::Parquet => parquet(ParquetFile::new(name, file, path)?, options)?,
         _ => arrow(name, file, options)?,

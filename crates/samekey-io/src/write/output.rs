@@ -41,6 +41,12 @@ impl Output {
         Ok(output)
     }
 
+    /// Writes `text` beside `path`.
+    pub fn of_text(text: &str, path: &Path) -> Result<Self> {
+        let written = Self::create(path).and_then(|mut output| output.file.write_all(text.as_bytes()).map(|()| output));
+        written.map_err(Error::io("write", path))
+    }
+
     fn create(path: &Path) -> std::io::Result<Self> {
         let old = std::fs::metadata(path).ok();
         if old.as_ref().is_some_and(|old| !old.is_file()) {

@@ -56,7 +56,7 @@ impl<'a> Shape<'a> {
     {
         let needed = self.rules.with_formula_inputs([self.rules.full_key(), self.rules.version_by.clone()].concat());
         let is_used = |ours: &&str| {
-            self.verb == Verb::Load || self.rules.key.is_empty() || needed.iter().any(|name| names::same(name, ours))
+            self.verb != Verb::Delete || self.rules.key.is_empty() || needed.iter().any(|name| names::same(name, ours))
         };
         theirs.iter().map(|name| self.reading.name_of(name).filter(is_used)).collect()
     }

@@ -37,27 +37,27 @@ pub(crate) fn locations(paths: &[PathBuf], may_be_empty: bool) -> Result<Vec<Loc
 
 pub(crate) fn read_all(locations: &[Location], options: Options<'_>) -> Result<Vec<Input>> {
     let read = |location: &Location| match location {
-        Location::Table(root) => read_table(root),
+        Location::Table(root) => Ok(table_input(root, Arc::new(DeltaTable::open(root, Access::Read)?))),
         _ => read(location, options),
     };
     // Collected in order first, so that the error is always that of the first bad file.
     locations.par_iter().map(read).collect::<Vec<_>>().into_iter().collect()
 }
 
-fn read_table(root: &Path) -> Result<Input> {
-    let table = DeltaTable::open(root, Access::Read)?;
+/// A table as input, with a chunk for each of its parts.
+pub(crate) fn table_input(root: &Path, table: Arc<DeltaTable>) -> Input {
     let fields = table.fields().cloned().unwrap_or_default();
-    Ok(Input {
+    Input {
         name: root.display().to_string(),
         digest: xxh3_128(format!("{fields:?}{}", table.content()).as_bytes()),
         header: Some(fields.iter().map(|field| field.name().clone()).collect()),
-        chunks: Chunk::of_parts(Arc::new(OpenTable(table)), &fields),
+        chunks: Chunk::of_parts(Arc::new(OpenTable(table.clone())), &fields),
         notes: Vec::new(),
-    })
+    }
 }
 
 /// A table's rows, with the table kept open so that no vacuum erases them.
-struct OpenTable(DeltaTable);
+struct OpenTable(Arc<DeltaTable>);
 
 impl Rows for OpenTable {
     fn parts(&self) -> usize {
@@ -96,13 +96,21 @@ pub(crate) struct Dataset<'a> {
     pub fields: &'a Fields,
     pub state: Option<&'a State>,
     /// The files, if it is not a table.
-    pub inputs: &'a [Input],
+    pub batch: Option<&'a Batch<'a>>,
+}
+
+impl Dataset<'_> {
+    /// What was passed over in reading it.
+    pub fn notes(&self) -> Vec<String> {
+        self.batch.iter().flat_map(|batch| batch.inputs).flat_map(|input| input.notes.clone()).collect()
+    }
 }
 
 /// Calls `visit` with the data at `path`. In files, the `labels` are read as keys are.
 pub(crate) fn with_dataset<T>(
     path: &Path,
     labels: &[String],
+    (null, encoding): (&[String], Option<&str>),
     spool: &dyn Spool,
     visit: impl FnOnce(Dataset<'_>) -> Result<T>,
 ) -> Result<T> {
@@ -114,12 +122,12 @@ pub(crate) fn with_dataset<T>(
             rows: table.rows(),
             fields: &table.fields().cloned().unwrap_or_default(),
             state: table.state(),
-            inputs: &[],
+            batch: None,
         });
     }
     let inputs = read_all(
         &locations(&[path.into()], false)?,
-        Options { null: &[], encoding: None, labels, spool, progress: &|_| () },
+        Options { null, encoding, labels, labels_only: false, spool, progress: &|_| () },
     )?;
     super::refuse_malformed(&inputs, "correct it")?;
     let (rules, reading) = (Rules { key: labels.to_vec(), ..Rules::default() }, Reading::default());
@@ -132,5 +140,5 @@ pub(crate) fn with_dataset<T>(
             return Err(Error::unreadable(&batch.whereabouts(place), None, cause));
         }
     }
-    visit(Dataset { rows: &batch, fields: &batch.fields, state: Some(&state), inputs: &inputs })
+    visit(Dataset { rows: &batch, fields: &batch.fields, state: Some(&state), batch: Some(&batch) })
 }

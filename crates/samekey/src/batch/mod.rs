@@ -12,7 +12,7 @@ use std::sync::{Arc, OnceLock};
 use arrow::datatypes::{FieldRef, Fields};
 pub(crate) use columns::Shape;
 use columns::{Column, Origin};
-pub(crate) use inputs::{Dataset, locations, read_all, with_dataset};
+pub(crate) use inputs::{Dataset, locations, read_all, table_input, with_dataset};
 use itertools::Itertools;
 use samekey_core::rows::{Held, PART_BYTES, PART_ROWS, Place, RowSet, all, ascending};
 use samekey_core::values::Style;

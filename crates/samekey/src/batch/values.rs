@@ -1,6 +1,7 @@
 //! Reads a batch's values in the table's types. One that does not fit reads as null, and screening finds it.
 
 use std::any::Any;
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, BinaryArray, BooleanArray, StringArray, UInt64Array, new_null_array};
@@ -17,7 +18,57 @@ use samekey_core::{Result, names};
 use super::{Batch, Column, Origin, Piece};
 use crate::verbs::Verb;
 
+/// A field with this in its metadata is read as the inputs spell it.
+const SPELLING: &str = "samekey.spelling";
+const TRIMMED: &str = "trimmed";
+
 impl Batch<'_> {
+    fn untyped_pieces(&self, column: usize) -> impl Iterator<Item = &DataType> {
+        let held = self.pieces.iter().filter_map(move |piece| Some((piece.chunk, piece.places[column]?)));
+        held.filter(|(chunk, at)| chunk.style_of(*at) == Style::Untyped).map(|(chunk, at)| chunk.fields[at].data_type())
+    }
+
+    fn spelled_field(&self, column: usize, how: &str) -> FieldRef {
+        Arc::new(
+            Field::new(self.fields[column].name(), DataType::Utf8, true)
+                .with_metadata(HashMap::from([(SPELLING.to_owned(), how.to_owned())])),
+        )
+    }
+
+    /// The field that reads a column of delimited text just as it was written.
+    pub fn as_spelled(&self, column: usize) -> FieldRef {
+        if self.untyped_pieces(column).next().is_some() {
+            self.spelled_field(column, "whole")
+        } else {
+            self.fields[column].clone()
+        }
+    }
+
+    /// The field whose values are equal just when they would be as parts of a key, and the type that they suggest.
+    pub fn as_key_part(&self, column: usize) -> (FieldRef, DataType) {
+        let (own, held) =
+            (&self.fields[column], self.untyped_pieces(column).filter(|held| !held.is_null()).collect_vec());
+        let scale = |held: &&DataType| match held {
+            DataType::Decimal32(_, scale) | DataType::Decimal64(_, scale) => Some(*scale),
+            _ => held.is_integer().then_some(0),
+        };
+        // Packed numbers of one scale have one spelling each, so they need not be turned back into text.
+        match held.iter().map(scale).all_equal_value() {
+            _ if held.is_empty() || own.data_type().is_temporal() => (own.clone(), own.data_type().clone()),
+            Ok(Some(scale)) if held.len() == self.pieces.len() || own.data_type().is_numeric() => {
+                let packed = if scale == 0 { DataType::Int64 } else { DataType::Decimal128(18, scale) };
+                (field(own.name(), packed.clone()), packed)
+            }
+            _ => (self.spelled_field(column, TRIMMED), own.data_type().clone()),
+        }
+    }
+
+    fn spelled(&self, piece: &Piece<'_>, column: usize, rows: &RowSet, is_trimmed: bool) -> Result<ArrayRef> {
+        let Some(at) = piece.places[column] else { return Ok(new_null_array(&DataType::Utf8, rows.len() as usize)) };
+        let texts = to_text(&piece.chunk.read(&[at], rows)?[0], None)?;
+        Ok(Arc::new(if is_trimmed { trim_labels(&texts) } else { texts }))
+    }
+
     pub(super) fn mode(&self, column: usize) -> Mode {
         if self.columns[column].role == Role::Label { Mode::Label } else { Mode::Value }
     }
@@ -137,6 +188,10 @@ impl Batch<'_> {
     }
 
     fn absent_marks(&self, piece: &Piece<'_>, rows: &RowSet) -> ArrayRef {
+        // Only a load lets a record take the fields that it lacks from another.
+        if self.verb != Verb::Load {
+            return new_null_array(&DataType::Binary, rows.len() as usize);
+        }
         let has_gaps = piece.chunk.present.iter().any(Option::is_some);
         let (mut never, mut sometimes) = (vec![0u8; self.fields.len().div_ceil(8)], Vec::new());
         for column in 0..self.fields.len() {
@@ -201,11 +256,20 @@ impl Rows for Batch<'_> {
 
     fn read(&self, part: usize, fields: &[FieldRef], rows: &RowSet) -> Result<Vec<ArrayRef>> {
         let places = positions(&self.fields, fields);
-        let columns = places.iter().flatten().copied().collect_vec();
+        let spelling = |field: &FieldRef| field.metadata().get(SPELLING).map(|how| how == TRIMMED);
+        let columns = places
+            .iter()
+            .zip(fields)
+            .filter(|(_, field)| spelling(field).is_none())
+            .filter_map(|(place, _)| *place)
+            .collect_vec();
         let (delete, absent) = (marks::delete(), marks::absent());
         let read = |(piece, rows): (&Piece<'_>, RowSet)| {
             let mut typed = self.typed(piece, &columns, &rows)?.into_iter();
             let column = |(field, place): (&FieldRef, &Option<usize>)| match place {
+                Some(column) if let Some(is_trimmed) = spelling(field) => {
+                    self.spelled(piece, *column, &rows, is_trimmed)
+                }
                 None if *field == delete => self.delete_marks(piece, &rows),
                 None if *field == absent => Ok(self.absent_marks(piece, &rows)),
                 _ => as_field(place.and_then(|_| typed.next()).as_ref(), field, rows.len() as usize),

@@ -1,6 +1,7 @@
 //! The `samekey` command: flags in, words and an exit code out. All else is in the library.
 
 mod bar;
+mod keys;
 mod output;
 
 use std::process::ExitCode;
@@ -8,7 +9,7 @@ use std::process::ExitCode;
 use bar::Bar;
 use clap::{CommandFactory, Parser, Subcommand};
 use output::Printer;
-use samekey::{Delete, Export, Load, Vacuum};
+use samekey::{Check, Dedupe, Delete, Discover, Export, Load, Run, Vacuum};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -27,10 +28,24 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Verb {
+    /// Find and rank the keys of some tables, and the references between them
+    Discover(Discover),
+    /// Prove a key, further unique columns and references
+    Check(Check),
     /// Load files or tables into a Delta table by key, all or nothing
     Load(Box<Load>),
     /// Delete the keys that some data lists
     Delete(Box<Delete>),
+    /// Keep one whole row for each key: in a clean file, or in the table itself
+    Dedupe(Dedupe),
+    /// Load every table of a contract, parents first
+    Run {
+        #[command(flatten)]
+        options: Run,
+        /// Print the JSON Schema of a contract, and load nothing
+        #[arg(long)]
+        schema: bool,
+    },
     /// Write a table's rows out
     Export(Export),
     /// Compact a table, and erase its old data
@@ -76,6 +91,16 @@ fn main() -> ExitCode {
 
 fn run(verb: &Verb, printer: Printer) -> ExitCode {
     let ended = match verb {
+        Verb::Discover(options) => samekey::discover(options).map(|found| printer.discovered(&found, options)),
+        // In words, sums are shown only for a broken key.
+        Verb::Check(options) => samekey::check(&Check { skip_sums: !printer.json, ..options.clone() })
+            .map(|checked| printer.checked(&checked)),
+        Verb::Dedupe(options) => samekey::dedupe(options).map(|report| printer.deduped(&report, options)),
+        Verb::Run { schema: true, .. } => Ok(printer.text(&format!("{:#}", samekey::contract_schema()))),
+        Verb::Run { options, .. } => {
+            let ran = samekey::run_with_progress(options, &Bar::new());
+            ran.map(|ran| printer.ran(&ran, options.dry_run))
+        }
         Verb::Load(options) => {
             let report = samekey::load_with_progress(options, &Bar::new());
             report.map(|report| printer.report(&report, &options.into, options.rejects.as_deref(), options.dry_run))

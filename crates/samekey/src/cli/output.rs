@@ -4,8 +4,9 @@ use std::io::Write;
 use std::path::Path;
 use std::process::ExitCode;
 
-use samekey::{Exported, Report, Status, Vacuumed};
-use samekey_core::report::counted;
+use samekey::{Checked, Counts, Dedupe, Discover, Discovery, Exported, Finding, Ran, Report, Status, Total, Vacuumed};
+use samekey_core::report::{counted, printable, thousands};
+use serde::Serialize;
 use serde_json::{Value, json};
 
 const REFUSED: u8 = 1;
@@ -19,6 +20,24 @@ pub struct Printer {
 /// The exit code says what became of the table, so a closed stream does not change it.
 fn tell(message: &str) {
     drop(writeln!(std::io::stderr(), "{message}"));
+}
+
+fn with_suggestion(finding: &Finding, lead: &str) -> String {
+    format!("{}\n  {lead}: {}", finding.message.replace('\n', "\n  "), finding.suggestion)
+}
+
+fn explain(findings: &[Finding], notes: &[String], status: Status, rejects: Option<&str>) {
+    for finding in findings {
+        let (lead, next) = match rejects {
+            _ if status == Status::Refused => ("refused", "try".to_owned()),
+            Some(rejects) if finding.suggestion.starts_with("samekey ") => {
+                ("set aside", format!("correct {rejects}, then"))
+            }
+            _ => ("allowed", "next".to_owned()),
+        };
+        tell(&format!("{lead} ({}): {}", finding.code, with_suggestion(finding, &next)));
+    }
+    notes.iter().for_each(|note| tell(&format!("note: {note}")));
 }
 
 fn rehearsal(dry_run: bool) -> &'static str {
@@ -44,32 +63,110 @@ impl Printer {
         ExitCode::from(TROUBLE)
     }
 
-    pub fn report(self, report: &Report, table: &Path, rejects: Option<&Path>, dry_run: bool) -> ExitCode {
-        let is_refused = report.status == Status::Refused;
+    /// Prints `report` as JSON, or else calls `in_words`.
+    fn end(self, report: &impl Serialize, status: Status, in_words: impl FnOnce()) -> ExitCode {
         if self.json {
             self.text(&serde_json::to_string(report).unwrap_or_default());
         } else {
-            for finding in &report.findings {
-                let (lead, next) = match rejects {
-                    _ if is_refused => ("refused", "try".to_owned()),
-                    Some(rejects) if finding.suggestion.starts_with("samekey ") => {
-                        ("set aside", format!("correct {}, then", rejects.display()))
-                    }
-                    _ => ("allowed", "next".to_owned()),
-                };
-                tell(&format!(
-                    "{lead} ({}): {}\n  {next}: {}",
-                    finding.code,
-                    finding.message.replace('\n', "\n  "),
-                    finding.suggestion
-                ));
-            }
-            report.notes.iter().for_each(|note| tell(&format!("note: {note}")));
-            if !is_refused {
+            in_words();
+        }
+        ExitCode::from(match status {
+            Status::Ok => 0,
+            Status::Refused => REFUSED,
+            Status::Error => TROUBLE,
+        })
+    }
+
+    pub fn report(self, report: &Report, table: &Path, rejects: Option<&Path>, dry_run: bool) -> ExitCode {
+        self.end(report, report.status, || {
+            explain(
+                &report.findings,
+                &report.notes,
+                report.status,
+                rejects.map(|path| path.display().to_string()).as_deref(),
+            );
+            if report.status == Status::Ok {
                 self.text(&format!("{}: {report}{}", table.display(), rehearsal(dry_run)));
             }
+        })
+    }
+
+    pub fn checked(self, checked: &Checked) -> ExitCode {
+        self.end(checked, checked.status, || {
+            for finding in &checked.findings {
+                tell(&format!(
+                    "{}: {}",
+                    finding.code,
+                    with_suggestion(finding, if finding.suggestion.starts_with("samekey ") { "try" } else { "next" })
+                ));
+            }
+            explain(&[], &checked.notes, checked.status, None);
+            let verdict = if checked.status == Status::Ok { "proved" } else { "not proved" };
+            self.text(&format!("{verdict}: {}, {}", counted(checked.rows, "row"), counted(checked.keys, "key")));
+            self.sums(&checked.sums);
+        })
+    }
+
+    fn sums(self, sums: &[Total]) {
+        for sum in sums {
+            let (total, repeated) =
+                (sum.total.parse().unwrap_or(f64::NAN), sum.from_repeats.parse().unwrap_or(f64::NAN));
+            let excess = Some(100.0 * repeated / (total - repeated)).filter(|excess| excess.is_finite());
+            let excess = excess.map(|excess| format!(" ({excess:+.2}%)")).unwrap_or_default();
+            if repeated != 0.0 {
+                self.text(&format!(
+                    "  {} adds up to {}, of which {} is from repeats{excess}",
+                    printable(&sum.column),
+                    sum.total,
+                    sum.from_repeats
+                ));
+            }
         }
-        if is_refused { ExitCode::from(REFUSED) } else { ExitCode::SUCCESS }
+    }
+
+    pub fn deduped(self, report: &Report, options: &Dedupe) -> ExitCode {
+        self.end(report, report.status, || {
+            explain(&report.findings, &report.notes, report.status, None);
+            if let (Status::Ok, Some(path)) = (report.status, options.out.as_ref().or(options.data.first())) {
+                let Counts { removed, copies, superseded, .. } = report.counts;
+                let (removed, copies, superseded) = (thousands(removed), thousands(copies), thousands(superseded));
+                let (path, rows, rehearsal) = (path.display(), counted(report.rows, "row"), rehearsal(options.dry_run));
+                self.text(&format!(
+                    "{path}: {removed} removed ({copies} exact, {superseded} superseded), {rows}{rehearsal}"
+                ));
+            }
+            self.sums(&report.sums);
+        })
+    }
+
+    pub fn ran(self, ran: &Ran, dry_run: bool) -> ExitCode {
+        self.end(ran, ran.status, || {
+            for (name, report) in &ran.tables {
+                self.text(&match report.status {
+                    Status::Ok => format!("{name}: {report}{}", rehearsal(dry_run)),
+                    Status::Refused => format!("{name}: refused"),
+                    Status::Error => format!("{name}: failed"),
+                });
+                report.message.iter().for_each(|message| tell(&format!("error: {message}")));
+                explain(&report.findings, &report.notes, report.status, Some("its rejects"));
+            }
+            for (name, parent) in &ran.skipped {
+                self.text(&format!("{name}: not tried, since {parent} failed"));
+            }
+        })
+    }
+
+    pub fn discovered(self, found: &Discovery, options: &Discover) -> ExitCode {
+        if self.json {
+            return self.done(json!(found));
+        }
+        self.text(&crate::keys::in_words(found, options.all));
+        explain(&[], &found.notes, Status::Ok, None);
+        for path in [&options.contract, &options.html, &options.dbt].into_iter().flatten().filter(|_| !options.dry_run)
+        {
+            tell(&format!("wrote {}", path.display()));
+        }
+        ExitCode::SUCCESS
     }
 
     pub fn exported(self, done: &Exported, out: Option<&Path>, dry_run: bool) -> ExitCode {

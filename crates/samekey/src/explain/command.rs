@@ -39,7 +39,13 @@ pub(super) fn command(verb: Verb, options: &Load) -> String {
         data, into, key, version_by, keep, delete_when, derive, unique, references, rename, drop, types, null, encoding,
         source, snapshot, scope, each_file, rejects, expect, allow, dry_run, memory, partition_by, deletion_vectors,
     } = options;
-    let (name, table_flag) = if verb == Verb::Load { ("load", "--into") } else { ("delete", "--from") };
+    let (name, table_flag) = match verb {
+        Verb::Load => ("load", Some("--into")),
+        Verb::Delete => ("delete", Some("--from")),
+        Verb::Check => ("check", None),
+        Verb::Dedupe => ("dedupe", Some("--out")),
+        Verb::Repair => ("dedupe", None),
+    };
     let as_argument = |path: &Path| match path.display().to_string() {
         text if text.starts_with('-') && text != "-" => format!("./{text}"),
         text => text,
@@ -48,11 +54,11 @@ pub(super) fn command(verb: Verb, options: &Load) -> String {
         ["samekey", name].map(str::to_owned).into_iter().chain(data.iter().map(|path| as_argument(path))).collect(),
     );
     words
-        .each(table_flag, [into.display()])
+        .each(table_flag.unwrap_or_default(), table_flag.map(|_| into.display()))
         .each("--source", source)
         .each("--derive", derive)
         .list("--key", key)
-        .list("--version-by", version_by)
+        .list("--version-by", if verb == Verb::Check { &[] } else { version_by })
         .each("--keep", keep)
         .each("--delete-when", delete_when)
         .each("--unique", unique)

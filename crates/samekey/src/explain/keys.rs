@@ -77,7 +77,7 @@ pub(super) fn better(run: &Run<'_>, breaches: &[Breach]) -> Result<Option<Better
             // A few clashes in a large file are faults in the file, which some column tells apart only by chance.
             let lost: u64 = breaches
                 .iter()
-                .filter(|breach| matches!(breach.code, Code::Collision | Code::Tie))
+                .filter(|breach| matches!(breach.code, Code::Collision | Code::Tie | Code::RepeatedKey))
                 .map(|breach| breach.rows)
                 .sum();
             if lost * 1000 < Subset::whole(&run.batch)?.count() { Ok(None) } else { search.longer_key(&run.key) }

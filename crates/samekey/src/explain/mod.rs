@@ -17,6 +17,7 @@ use samekey_core::{Result, names};
 
 use crate::Load;
 use crate::stages::{Run, is_much};
+use crate::verbs::Verb;
 
 /// How many examples a finding shows.
 pub(crate) const EXAMPLES: usize = 3;
@@ -49,8 +50,12 @@ pub(crate) enum Fix {
     Rename(Vec<Assignment>),
     Expect(u64),
     NoSnapshot,
-    /// The table itself is at fault: load it into a new one.
-    Rebuild,
+    /// Remove the repeats.
+    Dedupe,
+    /// Nothing is broken, but a person should look.
+    Review,
+    /// The table itself is at fault.
+    Repair,
 }
 
 impl Breach {
@@ -63,7 +68,7 @@ impl Breach {
     }
 
     fn is_allowed(&self, run: &Run<'_>) -> bool {
-        self.code == Code::Orphan && run.allows(self.code)
+        self.code == Code::Orphan && run.allows(self.code) || matches!(self.fix, Fix::Review)
     }
 
     pub fn is_set_aside(&self, run: &Run<'_>) -> bool {
@@ -118,7 +123,17 @@ pub(crate) fn findings(run: &Run<'_>, breaches: &[Breach], is_refused: bool) -> 
     let finding = |breach: &Breach| {
         let mut options = run.job.options.clone();
         let mut lines = breach.examples.clone();
+        let verb = run.job.verb;
         match (&breach.fix, &better) {
+            (Fix::Review, _) => {
+                return Finding::new(
+                    breach.code,
+                    breach.rows,
+                    breach.cause.clone(),
+                    &lines,
+                    "correct any that are one record at their source".to_owned(),
+                );
+            }
             _ if !is_refused => {
                 return Finding::new(
                     breach.code,
@@ -137,6 +152,15 @@ pub(crate) fn findings(run: &Run<'_>, breaches: &[Breach], is_refused: bool) -> 
                 options.key = vec!["COLUMNS".to_owned()];
             }
             (Fix::Key, None) if breach.is_final && breach.code == Code::PersonalKey => options.allow.push(breach.code),
+            (Fix::Key | Fix::Rejects, _)
+                if matches!(verb, Verb::Dedupe | Verb::Repair) && effect_of_allowing(breach.code).is_some() =>
+            {
+                lines.extend(
+                    effect_of_allowing(breach.code).map(|effect| format!("with --allow {}, {effect}", breach.code)),
+                );
+                options.allow.push(breach.code);
+            }
+            (Fix::Dedupe, _) => {}
             (Fix::Key | Fix::Rejects | Fix::NoSnapshot, _) => {
                 if !matches!(breach.fix, Fix::Rejects) && breach.is_final {
                     (options.snapshot, options.scope, options.expect) = (false, Vec::new(), None);
@@ -144,7 +168,7 @@ pub(crate) fn findings(run: &Run<'_>, breaches: &[Breach], is_refused: bool) -> 
                 lines.extend(
                     effect_of_allowing(breach.code).map(|effect| format!("with --allow {}, {effect}", breach.code)),
                 );
-                options.rejects.get_or_insert_with(unused_rejects_path);
+                options.rejects.get_or_insert_with(|| unused_path("rejects", ".csv"));
                 options.allow.extend(is_mass_reject.then_some(Code::MassReject));
             }
             (Fix::Allow, _) => options.allow.push(breach.code),
@@ -158,20 +182,40 @@ pub(crate) fn findings(run: &Run<'_>, breaches: &[Breach], is_refused: bool) -> 
             (Fix::Rename(renames), _) if renames.is_empty() => options.allow.push(breach.code),
             (Fix::Rename(renames), _) => options.rename.extend(renames.iter().cloned()),
             (Fix::Expect(rows), _) => options.expect = Some(*rows),
-            (Fix::Rebuild, _) => {
-                lines.push("delete those keys, or copy the sound rows to a new table".to_owned());
-                return Finding::new(breach.code, breach.rows, breach.cause.clone(), &lines, rebuild(run));
+            (Fix::Repair, _) => {
+                return Finding::new(breach.code, breach.rows, breach.cause.clone(), &lines, repair(run, breach.code));
             }
         }
-        Finding::new(breach.code, breach.rows, breach.cause.clone(), &lines, command(run.job.verb, &options))
+        Finding::new(breach.code, breach.rows, breach.cause.clone(), &lines, next_command(verb, &breach.fix, options))
     };
     let shown = {
         let is_about_rejects = breaches.iter().any(|breach| breach.code == Code::MassReject);
-        breaches
-            .iter()
-            .filter(move |breach| !is_refused || breach.refuses(run) || (is_about_rejects && breach.is_set_aside(run)))
+        breaches.iter().filter(move |breach| {
+            !is_refused
+                || !breach.is_set_aside(run) && (breach.refuses(run) || run.job.verb == Verb::Check)
+                || (is_about_rejects && breach.is_set_aside(run))
+        })
     };
     Ok(shown.sorted_by_key(|breach| (breach.is_set_aside(run), breach.code)).map(finding).collect())
+}
+
+/// The command with these options. Where the verb itself has no way to mend the data, it is another verb's.
+fn next_command(verb: Verb, fix: &Fix, mut options: Load) -> String {
+    if matches!(verb, Verb::Load | Verb::Delete) {
+        return command(verb, &options);
+    }
+    if verb == Verb::Check {
+        options.allow.retain(|code| ![Code::PersonalKey, Code::NullVersion].contains(code));
+    }
+    if options.rejects.is_some() {
+        return command(Verb::Load, &Load { into: unused_path("clean", ""), expect: None, ..options });
+    }
+    if verb != Verb::Check || !(matches!(fix, Fix::Dedupe) || !options.version_by.is_empty()) {
+        return command(verb, &options);
+    }
+    let verb = if samekey_io::is_delta_table(&options.into) { Verb::Repair } else { Verb::Dedupe };
+    let ending = if options.into.extension().is_some_and(|ending| ending == "parquet") { ".parquet" } else { ".csv" };
+    command(verb, &Load { into: unused_path("clean", ending), unique: Vec::new(), references: Vec::new(), ..options })
 }
 
 fn effect_of_allowing(code: Code) -> Option<&'static str> {
@@ -185,10 +229,11 @@ fn effect_of_allowing(code: Code) -> Option<&'static str> {
     })
 }
 
-/// A name that replaces no earlier load's rejects.
-fn unused_rejects_path() -> std::path::PathBuf {
-    let names =
-        (1..).map(|number| if number == 1 { "rejects.csv".into() } else { format!("rejects-{number}.csv").into() });
+/// A name that replaces nothing.
+fn unused_path(stem: &str, ending: &str) -> std::path::PathBuf {
+    let names = (1..).map(|number| {
+        if number == 1 { format!("{stem}{ending}").into() } else { format!("{stem}-{number}{ending}").into() }
+    });
     names.into_iter().find(|path: &std::path::PathBuf| !path.exists()).unwrap_or_default()
 }
 
@@ -201,12 +246,9 @@ fn after_loading(run: &Run<'_>, breach: &Breach) -> String {
     }
 }
 
-fn rebuild(run: &Run<'_>) -> String {
+fn repair(run: &Run<'_>, code: Code) -> String {
     let (rules, table) = (run.rules(), &run.job.options.into);
-    let into = format!("{}-clean", table.display().to_string().trim_end_matches('/')).into();
-    let (key, version_by, unique) = (rules.full_key(), rules.version_by.clone(), rules.unique.clone());
-    let rejects = Some(unused_rejects_path());
-    let options =
-        Load { data: vec![table.clone()], into, key, version_by, unique, keep: rules.keep, rejects, ..Load::default() };
-    command(crate::verbs::Verb::Load, &options)
+    let version_by = if rules.keeps_versions() { Vec::new() } else { rules.version_by.clone() };
+    let options = Load { data: vec![table.clone()], key: rules.identity(), version_by, ..Load::default() };
+    command(if code == Code::RepeatedKey { Verb::Repair } else { Verb::Check }, &options)
 }

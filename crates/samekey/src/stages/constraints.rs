@@ -3,6 +3,7 @@
 use arrow::datatypes::{DataType, FieldRef};
 use itertools::Itertools;
 use rayon::prelude::*;
+use samekey_core::key::hash_keys;
 use samekey_core::plan::Groups;
 use samekey_core::report::{Code, counted, listed};
 use samekey_core::rows::{Bucket, Chain, Meeting, Place, Places, Rows, Side, Spooled, Subset, field};
@@ -13,6 +14,7 @@ use super::settle::resolved;
 use super::{Outcome, Run};
 use crate::batch::{Dataset, with_dataset};
 use crate::explain::{Breach, EXAMPLES, Fix, spelled};
+use crate::verbs::Verb;
 
 impl Run<'_> {
     /// Whether the stored rows themselves may break a rule: another tool wrote them, or a new type may join two.
@@ -76,16 +78,18 @@ impl<'a> After<'a> {
 
 /// How some rows' keys are shared.
 #[derive(Default)]
-struct Matches {
+pub(super) struct Matches {
     /// Those whose key no stored row has.
     unmatched: Places,
     /// Those whose key any other row has.
-    repeated: Places,
+    pub repeated: Places,
     /// How many more rows there are than keys.
-    surplus: u64,
+    pub surplus: u64,
+    /// Pairs of rows whose keys differ only as damaged keys do.
+    pub lookalikes: Vec<(Place, Place)>,
 }
 
-fn matches(run: &Run<'_>, new: Side<'_>, stored: Side<'_>) -> Result<Matches> {
+pub(super) fn matches(run: &Run<'_>, new: Side<'_>, stored: Side<'_>) -> Result<Matches> {
     let met = Meeting { new, stored, carry: new.key, always: &[], spool: run.job.spool }.run()?;
     let of_bucket = |bucket: &Bucket<'_>| {
         let (key, places) = bucket.new_rows()?;
@@ -95,7 +99,16 @@ fn matches(run: &Run<'_>, new: Side<'_>, stored: Side<'_>) -> Result<Matches> {
             picked.flat_map(|(new, _)| new.iter().map(|&row| places[row as usize])).collect()
         };
         let surplus = groups.iter().map(|(new, stored)| (new.len() - usize::from(stored.is_empty())) as u64).sum();
+        // Such keys share a hash, and so a bucket.
+        let firsts =
+            groups.iter().map(|(rows, _)| rows[0] as usize).filter(|_| run.job.verb == Verb::Check).collect_vec();
+        let hashes = if firsts.is_empty() { Vec::new() } else { hash_keys(&key)? };
+        let by_hash = firsts.into_iter().into_group_map_by(|&row| hashes[row]).into_values();
+        let lookalikes = by_hash
+            .flat_map(|rows| rows[1..].iter().map(|&row| (places[rows[0]], places[row])).collect_vec())
+            .collect();
         Ok(Matches {
+            lookalikes,
             unmatched: rows_where(|_, stored| stored == 0),
             repeated: rows_where(|new, stored| new + stored > 1),
             surplus,
@@ -106,6 +119,7 @@ fn matches(run: &Run<'_>, new: Side<'_>, stored: Side<'_>) -> Result<Matches> {
         total.unmatched |= &found.unmatched;
         total.repeated |= &found.repeated;
         total.surplus += found.surplus;
+        total.lookalikes.extend(found.lookalikes);
     }
     Ok(total)
 }
@@ -141,6 +155,9 @@ pub(super) fn check_new_rows(run: &Run<'_>, outcome: &Outcome) -> Result<Vec<Bre
     }
     for reference in &rules.references {
         let path = resolved(&resolved(&run.job.options.into).join(&reference.parent));
+        if run.job.unchecked.contains(&path) {
+            continue;
+        }
         let name = std::env::current_dir()
             .ok()
             .and_then(|here| Some(path.strip_prefix(here).ok()?.to_owned()))
@@ -151,9 +168,15 @@ pub(super) fn check_new_rows(run: &Run<'_>, outcome: &Outcome) -> Result<Vec<Bre
                 rows: &after.all(),
                 fields: &run.batch.fields,
                 state: Some(&run.state),
-                inputs: &[],
+                batch: None,
             })?,
-            _ => with_dataset(&name, &reference.parent_columns.clone().unwrap_or_default().0, run.job.spool, orphans)?,
+            _ => with_dataset(
+                &name,
+                &reference.parent_columns.clone().unwrap_or_default().0,
+                (&[], None),
+                run.job.spool,
+                orphans,
+            )?,
         });
     }
     Ok(breaches)
@@ -212,7 +235,7 @@ pub(super) fn prove_table(run: &Run<'_>, outcome: &Outcome) -> Result<Vec<Breach
     let (all, table, nothing) = (after.all(), run.job.options.into.display(), Spooled::default());
     let mut breaches = Vec::new();
     let mut add = |code, rows: u64, places: &Places, fields: &[FieldRef], cause: String| {
-        let breach = after.breach(&all, places, fields, Breach::of_load(code, rows, cause, Fix::Rebuild))?;
+        let breach = after.breach(&all, places, fields, Breach::of_load(code, rows, cause, Fix::Repair))?;
         breaches.push(Breach { places: Places::default(), ..breach });
         Ok::<_, Error>(())
     };

@@ -1,5 +1,6 @@
 //! One attempt at a load, as a fixed series of stages: settle, screen, plan, constrain, judge, commit.
 
+pub(crate) mod audit;
 mod constraints;
 mod damage;
 mod judge;
@@ -8,6 +9,7 @@ mod rejects;
 mod screen;
 mod settle;
 mod snapshot;
+pub(crate) mod winners;
 
 use arrow::datatypes::FieldRef;
 pub(crate) use judge::is_much;
@@ -21,7 +23,7 @@ use samekey_core::rules::Rules;
 use samekey_core::store::{Changes, Commit, Receipt, State, Store};
 use samekey_io::read::Input;
 pub(crate) use screen::personal_rows;
-pub(crate) use settle::state_after;
+pub(crate) use settle::{resolved, state_after};
 use xxhash_rust::xxh3::xxh3_128;
 
 use crate::batch::Batch;
@@ -38,6 +40,8 @@ pub(crate) struct Job<'a> {
     pub verb: Verb,
     pub inputs: &'a [Input],
     pub rejects: Option<&'a Rejects<'a>>,
+    /// Parents that are not there yet, whose references the caller checks later.
+    pub unchecked: &'a [std::path::PathBuf],
     pub spool: &'a dyn Spool,
     pub progress: &'a dyn Progress,
 }
@@ -59,7 +63,12 @@ fn digest(of: impl std::fmt::Debug) -> String {
     format!("{:032x}", xxh3_128(format!("{of:?}").as_bytes()))
 }
 
-impl Job<'_> {
+impl<'a> Job<'a> {
+    /// A job that writes no table.
+    pub fn alone(options: &'a Load, verb: Verb, inputs: &'a [Input], spool: &'a dyn Spool) -> Self {
+        Self { options, verb, inputs, rejects: None, unchecked: &[], spool, progress: &() }
+    }
+
     pub fn receipt(&self, input: &Input) -> Receipt {
         let verb = if self.verb == Verb::Load { "load" } else { "delete" };
         let content = format!("{verb} {:032x} {}", input.digest, self.options.source.as_deref().unwrap_or_default());
@@ -212,7 +221,7 @@ fn commit(run: &Run<'_>, outcome: &Outcome, breaches: &[Breach], is_whole: bool)
         removed: &outcome.removed.by_part(store.rows().parts()),
         deletes: &outcome.deletes,
         delete_fields: &outcome.delete_fields,
-        state: &run.state,
+        state: Some(&run.state),
         receipts: &receipts,
         load_digest: load_digest.as_deref(),
         spool: job.spool,

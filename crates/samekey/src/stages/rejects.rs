@@ -100,7 +100,14 @@ impl<'a> Rejects<'a> {
 
     fn earlier(&self) -> Result<&Spooled> {
         if self.earlier.get().is_none() && self.appends && self.path.is_file() {
-            let options = Options { null: &[], encoding: None, labels: &[], spool: self.spool, progress: &|_| () };
+            let options = Options {
+                null: &[],
+                encoding: None,
+                labels: &[],
+                labels_only: false,
+                spool: self.spool,
+                progress: &|_| (),
+            };
             let input = [read(&Location::File(self.path.into(), Vec::new()), options)?];
             refuse_malformed(&input, "correct it, or give --rejects another file")?;
             let held = input[0].chunks.iter().map(|chunk| {

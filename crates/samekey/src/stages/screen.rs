@@ -131,7 +131,7 @@ impl Screen<'_> {
         }
 
         for (at, (&column, values)) in run.version.iter().zip(read(&run.version)?).enumerate() {
-            if !run.allows(Code::NullVersion) && run.job.verb == Verb::Load {
+            if !run.allows(Code::NullVersion) && run.job.verb != Verb::Delete {
                 faults.push((Fault::NullVersion(column), blank(&values) - misfit_in(column)));
             }
             if let Some(kind) = self.version_kind.filter(|_| at == 0) {

@@ -18,7 +18,7 @@ use crate::explain::{Breach, Fix, shown};
 use crate::verbs::Verb;
 
 /// `path` with links followed as far as it exists, and no `.` or `..`.
-pub(super) fn resolved(path: &Path) -> PathBuf {
+pub(crate) fn resolved(path: &Path) -> PathBuf {
     let mut resolved = PathBuf::new();
     for step in std::path::absolute(path).unwrap_or_else(|_| path.into()).components() {
         if step == Component::ParentDir {
@@ -121,7 +121,7 @@ pub(super) fn run<'a>(job: &'a Job<'a>, store: &'a dyn Store) -> Result<(Run<'a>
     let mut batch = Batch::new(job.inputs, shape)?;
     let is_blank = job.inputs.iter().all(|input| input.header.is_none()) && count(&batch)? == 0;
     if is_blank && stored.is_empty() {
-        return Err(Error::unreadable(&batch.name(), None, "is empty, so it gives a new table no columns"));
+        return Err(Error::unreadable(&batch.name(), None, "is empty, and has not even a header"));
     }
     if !is_blank {
         check_named_columns(job, store, &reading)?;
@@ -145,7 +145,12 @@ pub(super) fn run<'a>(job: &'a Job<'a>, store: &'a dyn Store) -> Result<(Run<'a>
         breaches.extend(renamed(&run, shape)?);
     }
     if rules.key.is_empty() {
-        let cause = format!("{} has no key yet, and samekey never guesses one", options.into.display());
+        let keyless = if matches!(job.verb, Verb::Load | Verb::Delete) {
+            options.into.display().to_string()
+        } else {
+            run.batch.name()
+        };
+        let cause = format!("{keyless} has no key yet, and samekey never guesses one");
         breaches.push(Breach::of_load(Code::NoKey, count(&run.batch)?, cause, Fix::Key));
     }
     run.version = run.batch.positions("--version-by", &rules.version_by)?;

@@ -1,7 +1,7 @@
 use samekey_core::Result;
 use samekey_core::report::Report;
 
-use super::{Verb, run};
+use super::{Verb, load};
 use crate::{Delete, Load, Progress};
 
 /// Deletes the keys that some data lists. Its other columns are ignored, apart from the table's version columns.
@@ -28,5 +28,5 @@ pub fn delete_with_progress(options: &Delete, progress: &dyn Progress) -> Result
         memory,
         ..Load::default()
     };
-    run(&options, Verb::Delete, progress)
+    load::run(&options, Verb::Delete, &[], progress)
 }

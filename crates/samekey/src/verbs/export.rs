@@ -34,7 +34,7 @@ pub fn export(options: &Export) -> Result<Exported> {
             ));
         }
     };
-    with_dataset(&options.table, &[], &scratch(None)?, |dataset| {
+    with_dataset(&options.table, &[], (&[], None), &scratch(None)?, |dataset| {
         let decimals =
             dataset.fields.iter().map(|field| dataset.state?.columns.get(field.name())?.decimals).collect_vec();
         let table = Table { rows: dataset.rows, fields: dataset.fields, decimals: &decimals };
@@ -43,9 +43,6 @@ pub fn export(options: &Export) -> Result<Exported> {
             Some(out) => Output::draft(table, format, out)?.publish()?,
             None => write(table, format, &mut std::io::stdout(), Path::new("standard output"))?,
         }
-        Ok(Exported {
-            rows: count(dataset.rows)?,
-            notes: dataset.inputs.iter().flat_map(|input| input.notes.clone()).collect(),
-        })
+        Ok(Exported { rows: count(dataset.rows)?, notes: dataset.notes() })
     })
 }

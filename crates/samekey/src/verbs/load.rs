@@ -1,3 +1,4 @@
+use std::path::PathBuf;
 use std::time::Duration;
 
 use samekey_core::report::{Report, Status};
@@ -25,13 +26,14 @@ pub fn load(options: &Load) -> Result<Report> {
 
 /// [`load`], telling `progress` how far it has come.
 pub fn load_with_progress(options: &Load, progress: &dyn Progress) -> Result<Report> {
-    run(options, Verb::Load, progress)
+    run(options, Verb::Load, &[], progress)
 }
 
-pub(crate) fn run(options: &Load, verb: Verb, progress: &dyn Progress) -> Result<Report> {
+/// References to the `unchecked` tables are remembered, and left for the caller to check.
+pub(super) fn run(options: &Load, verb: Verb, unchecked: &[PathBuf], progress: &dyn Progress) -> Result<Report> {
     let mut locations = locations(&options.data, options.each_file)?;
     Rejects::check_path(options, &locations)?;
-    let loader = Loader { options, verb, progress, spool: &scratch(options.memory)? };
+    let loader = Loader { options, verb, unchecked, progress, spool: &scratch(options.memory)? };
     let table = loader.open(0)?;
     if !options.each_file {
         return loader.load(&loader.read(&locations, &table)?, table);
@@ -66,6 +68,7 @@ pub(crate) fn run(options: &Load, verb: Verb, progress: &dyn Progress) -> Result
 struct Loader<'a> {
     options: &'a Load,
     verb: Verb,
+    unchecked: &'a [PathBuf],
     progress: &'a dyn Progress,
     spool: &'a dyn Spool,
 }
@@ -100,14 +103,29 @@ impl Loader<'_> {
         let progress = &|bytes| self.progress.advance(bytes);
         let mut inputs = read_all(
             locations,
-            Options { null, encoding: encoding.as_deref(), labels: &labels, spool: self.spool, progress },
+            Options {
+                null,
+                encoding: encoding.as_deref(),
+                labels: &labels,
+                labels_only: false,
+                spool: self.spool,
+                progress,
+            },
         )?;
         inputs.iter_mut().try_for_each(corrected::restore)?;
         Ok(inputs)
     }
 
     fn job<'a>(&'a self, inputs: &'a [Input], rejects: Option<&'a Rejects<'a>>) -> Job<'a> {
-        Job { options: self.options, verb: self.verb, inputs, rejects, spool: self.spool, progress: self.progress }
+        Job {
+            options: self.options,
+            verb: self.verb,
+            inputs,
+            rejects,
+            unchecked: self.unchecked,
+            spool: self.spool,
+            progress: self.progress,
+        }
     }
 
     /// Plans and commits, and does both again each time that another writer gets in first.

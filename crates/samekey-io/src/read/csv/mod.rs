@@ -5,7 +5,8 @@ mod split;
 
 use std::ops::Range;
 
-use arrow::array::{Array, ArrayRef, AsArray};
+use arrow::array::{Array, ArrayRef, AsArray, new_null_array};
+use arrow::datatypes::DataType;
 use itertools::Itertools;
 use samekey_core::report::counted;
 use samekey_core::rows::{batch, field};
@@ -130,6 +131,17 @@ impl Parser<'_> {
         bytes: &[u8],
         cells: impl ExactSizeIterator<Item = Range<usize>> + Clone,
     ) -> Result<(ArrayRef, Profile)> {
+        if self.options.labels_only {
+            // A label is text unless all its values are times, which the first one mostly rules out.
+            let mut profile = Profile::default();
+            let first = cells.clone().find_map(|cell| str::from_utf8(bytes.get(cell)?).ok());
+            first.filter(|_| self.is_label[at]).inspect(|cell| profile.add_cell(cell));
+            match self.is_label[at] {
+                false => return Ok((new_null_array(&DataType::Null, cells.len()), profile)),
+                true if profile.has_numbers() => return Ok((text_column(bytes, cells)?, profile)),
+                true => {}
+            }
+        }
         if let Some(packed) = pack(bytes, cells.clone()) {
             let profile = Profile::of(&packed)?;
             return Ok((if self.is_label[at] { text_column(bytes, cells)? } else { packed }, profile));

@@ -1,0 +1,161 @@
+//! `samekey.yml`: the loads of many tables. A field has its flag's name, and is read by that flag's own parser.
+
+mod fields;
+
+use std::path::{Path, PathBuf};
+
+pub use fields::contract_schema;
+use indexmap::IndexMap;
+use itertools::Itertools;
+use samekey_core::rules::Reference;
+use samekey_core::{Error, Result};
+use serde::Deserialize;
+use serde_saphyr::Spanned;
+
+use crate::Load;
+use crate::stages::resolved;
+
+pub(crate) struct Contract {
+    pub entries: Vec<Entry>,
+}
+
+pub(crate) struct Entry {
+    pub name: String,
+    pub load: Load,
+    /// Where its table is, however that was spelled.
+    pub table: PathBuf,
+}
+
+/// A map whose keys remember their lines.
+struct Lined<T>(Vec<(Spanned<String>, T)>);
+
+impl<'de, T: Deserialize<'de>> Deserialize<'de> for Lined<T> {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct Entries<T>(std::marker::PhantomData<T>);
+        impl<'de, T: Deserialize<'de>> serde::de::Visitor<'de> for Entries<T> {
+            type Value = Lined<T>;
+
+            fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.write_str("names with their values, as in `key: [id]`")
+            }
+
+            fn visit_map<M: serde::de::MapAccess<'de>>(self, mut map: M) -> Result<Lined<T>, M::Error> {
+                std::iter::from_fn(|| map.next_entry().transpose()).try_collect().map(Lined)
+            }
+        }
+        deserializer.deserialize_map(Entries(std::marker::PhantomData))
+    }
+}
+
+fn parse<T: serde::de::DeserializeOwned>(file: &str, text: &str) -> Result<T> {
+    // A column may be called `no` or `007`, and one field is called `null`.
+    let options = serde_saphyr::options! { strict_booleans: true, leading_zero_numbers_as_strings: true, null_as_string: true, with_snippet: false };
+    serde_saphyr::from_str_with_options(text, options).map_err(|error| {
+        let cause = error.to_string();
+        Error::unreadable(
+            file,
+            error.location().map(|at| at.line()),
+            cause.split(" at line ").next().unwrap_or_default(),
+        )
+    })
+}
+
+impl Contract {
+    pub fn read(path: &Path) -> Result<Self> {
+        let (file, folder) = (&path.display().to_string(), path.parent().unwrap_or(Path::new("")));
+        let text = std::fs::read_to_string(path).map_err(Error::io("read", path))?;
+        let at = |name: &Spanned<String>, cause: String| Error::unreadable(file, Some(name.referenced.line()), cause);
+        if let Some((name, _)) =
+            parse::<Lined<serde::de::IgnoredAny>>(file, &text)?.0.iter().find(|(name, _)| name.value != "tables")
+        {
+            return Err(at(name, fields::unknown(&name.value, &["tables"])));
+        }
+        let tables = parse::<Lined<Lined<Lined<serde_json::Value>>>>(file, &text)?
+            .0
+            .into_iter()
+            .flat_map(|(_, tables)| tables.0)
+            .collect_vec();
+        let mut loads = IndexMap::new();
+        for (name, Lined(given)) in &tables {
+            let words =
+                given.iter().map(|(field, value)| fields::words(&field.value, value).map_err(|cause| at(field, cause)));
+            let load = fields::load(words.flatten_ok().try_collect()?)
+                .map_err(|cause| at(name, format!("{} {cause}", name.value)))?;
+            loads.insert(name.value.clone(), load);
+        }
+        if loads.is_empty() {
+            return Err(Error::unreadable(
+                file,
+                None,
+                "lists no tables; `samekey discover DATA --contract FILE` writes a contract",
+            ));
+        }
+
+        let beside = |path: &Path| {
+            if path == "-" || path.to_string_lossy().contains("://") { path.into() } else { folder.join(path) }
+        };
+        let mut entries = Vec::new();
+        for ((name, Lined(given)), mut load) in tables.iter().zip(loads.values().cloned()) {
+            (load.data, load.into, load.rejects) = (
+                load.data.iter().map(|path| beside(path)).collect(),
+                beside(&load.into),
+                load.rejects.as_deref().map(beside),
+            );
+            for rule in &mut load.references {
+                let parent = beside(loads.get(&rule.parent).map_or(rule.parent.as_ref(), |parent| &parent.into));
+                let is_known = loads.values().any(|other| resolved(&beside(&other.into)) == resolved(&parent));
+                if !is_known && !parent.exists() && !samekey_io::is_pattern(parent.as_os_str()) {
+                    let line =
+                        given.iter().map(|(field, _)| field).find(|field| field.value == "references").unwrap_or(name);
+                    return Err(at(
+                        line,
+                        fields::unknown(&rule.parent, &loads.keys().map(String::as_str).collect_vec()),
+                    ));
+                }
+                rule.parent = parent.display().to_string();
+            }
+            entries.push(Entry { name: name.value.clone(), table: resolved(&load.into), load });
+        }
+        Ok(Self { entries })
+    }
+
+    /// The entries that load another table which `entry` points at or reads.
+    pub fn parents<'a>(&'a self, entry: &'a Entry) -> impl Iterator<Item = &'a Entry> {
+        let is_needed = |other: &Entry| {
+            entry.load.references.iter().any(|rule| other.is_parent_in(rule))
+                || entry.load.data.iter().any(|path| resolved(path) == other.table)
+        };
+        self.entries.iter().filter(move |other| other.table != entry.table && is_needed(other))
+    }
+
+    /// The entries in groups, parents first and otherwise as listed. A group of several is a cycle.
+    pub fn in_order(&self) -> Vec<Vec<&Entry>> {
+        let position = |entry: &Entry| self.entries.iter().position(|other| other.name == entry.name);
+        let parents =
+            self.entries.iter().map(|entry| self.parents(entry).filter_map(position).collect_vec()).collect_vec();
+        let ancestors = |start: usize| {
+            let mut reached = indexmap::IndexSet::from([start]);
+            for next in 0.. {
+                let Some(&entry) = reached.get_index(next) else { break };
+                reached.extend(&parents[entry]);
+            }
+            reached
+        };
+        let ancestors = (0..self.entries.len()).map(ancestors).collect_vec();
+        // A table has all its parent's ancestors and more, unless the two are in one cycle.
+        let first_of_cycle =
+            |at: usize| ancestors[at].iter().copied().filter(|&other| ancestors[other].contains(&at)).min();
+        let order =
+            (0..self.entries.len()).map(|at| ((ancestors[at].len(), first_of_cycle(at)), at)).sorted().collect_vec();
+        order
+            .chunk_by(|a, b| a.0 == b.0)
+            .map(|group| group.iter().map(|&(_, at)| &self.entries[at]).collect())
+            .collect()
+    }
+}
+
+impl Entry {
+    pub fn is_parent_in(&self, rule: &Reference) -> bool {
+        resolved(rule.parent.as_ref()) == self.table
+    }
+}

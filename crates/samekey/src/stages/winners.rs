@@ -1,0 +1,51 @@
+//! The stages of `dedupe`: a load into no table, of which only the winning rows are wanted.
+
+use samekey_core::Result;
+use samekey_core::report::{Code, Report, Status, counted, thousands};
+use samekey_core::rows::{Places, Spooled, count};
+use samekey_core::store::Store;
+
+use super::{Job, Run, plan_until_settled, screen, settle};
+use crate::explain::{self, Breach, Fix};
+use crate::verbs::Verb;
+
+/// The run, the rows to keep, and the report, which says whether they may be kept.
+pub(crate) fn run<'a>(job: &'a Job<'a>, nothing: &'a dyn Store) -> Result<(Run<'a>, Places, Report)> {
+    let (run, mut breaches) = settle::run(job, nothing)?;
+    let (mut report, mut kept) = (Report::default(), Places::default());
+    let read = count(&run.batch)?;
+    if breaches.is_empty() {
+        let screened = screen::run(&run)?;
+        breaches = screened.breaches;
+        let outcome = plan_until_settled(&run, &Spooled::default(), &screened.keyless, &mut breaches)?;
+        breaches.extend(explain::conflicts(&run, &Spooled::default(), &outcome.conflicts)?);
+        if breaches.is_empty() {
+            (report.counts, kept) = (outcome.counts, outcome.inserts);
+            report.counts.removed = read - kept.len();
+            breaches.extend(unexpected(job, &report));
+        }
+    }
+    if job.verb == Verb::Repair {
+        report.counts.unchanged = std::mem::take(&mut report.counts.inserted);
+    }
+    report.status = if breaches.is_empty() { Status::Ok } else { Status::Refused };
+    (report.counts.read, report.rows) = (read, if breaches.is_empty() { kept.len() } else { read });
+    report.findings = explain::findings(&run, &breaches, true)?;
+    report.notes = job.inputs.iter().flat_map(|input| input.notes.clone()).collect();
+    Ok((run, kept, report))
+}
+
+fn unexpected(job: &Job<'_>, report: &Report) -> Option<Breach> {
+    let counts = &report.counts;
+    let but = match job.options.expect {
+        Some(expected) if expected != counts.removed => format!("and --expect says {}", thousands(expected)),
+        None if job.verb == Verb::Repair && counts.removed > 0 => {
+            "and a repair in place needs that count in --expect".to_owned()
+        }
+        _ => return None,
+    };
+    let (removed, copies, superseded) =
+        (counted(counts.removed, "row"), thousands(counts.copies), thousands(counts.superseded));
+    let cause = format!("{removed} would be removed ({copies} exact, {superseded} superseded), {but}");
+    Some(Breach::of_load(Code::UnexpectedCount, counts.removed, cause, Fix::Expect(counts.removed)))
+}

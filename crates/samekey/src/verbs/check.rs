@@ -1,0 +1,98 @@
+use std::path::{Path, PathBuf};
+
+use samekey_core::Result;
+use samekey_core::report::{Code, Finding, Status};
+use samekey_core::rules::Reference;
+use samekey_core::store::{NoTable, Store};
+use samekey_core::totals::Total;
+use samekey_delta::{Access, DeltaTable};
+use samekey_io::read::Options;
+use samekey_io::{Location, is_delta_table};
+use serde::Serialize;
+
+use super::Verb;
+use crate::batch::{locations, read_all, refuse_malformed};
+use crate::options::scratch;
+use crate::stages::{Job, audit, resolved, state_after};
+use crate::{Check, Load};
+
+/// What a check found.
+#[derive(Debug, Clone, Default, PartialEq, Serialize)]
+#[must_use = "a broken rule is a report, not an error: check its status"]
+#[non_exhaustive]
+pub struct Checked {
+    /// Whether every rule holds.
+    pub status: Status,
+    /// Rows read.
+    pub rows: u64,
+    /// Distinct keys among the rows that have one.
+    pub keys: u64,
+    /// Rows that repeat another exactly.
+    pub copies: u64,
+    /// Rows that repeat a key with other values.
+    pub conflicts: u64,
+    /// The rules that are broken, and keys that look alike.
+    pub findings: Vec<Finding>,
+    /// Each numeric column's total, and how much of it comes from repeats.
+    pub sums: Vec<Total>,
+    /// What was passed over in reading.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub notes: Vec<String>,
+}
+
+/// Proves a key, further unique columns and references. With none given, a table's own rules are proved.
+pub fn check(options: &Check) -> Result<Checked> {
+    let Check { data, key, unique, references, null, encoding, allow, memory, skip_sums } = options.clone();
+    // The data stands where a load's table would, so that it can be its own parent.
+    let into = match data.as_slice() {
+        [only] if only != Path::new("-") => only.clone(),
+        _ => PathBuf::from("the data"),
+    };
+    let mut options = Load { data, into, key, unique, references, null, encoding, allow, memory, ..Load::default() };
+    take_table_rules(&mut options, true)?;
+    options.allow.extend([Code::PersonalKey, Code::NullVersion]);
+    let (locations, spool) = (locations(&options.data, false)?, &scratch(memory)?);
+    let labels = state_after(&options, &NoTable::default())?.0.rules.labels();
+    let run = |labels_only: bool| {
+        let reading = Options {
+            null: &options.null,
+            encoding: options.encoding.as_deref(),
+            labels: &labels,
+            labels_only,
+            spool,
+            progress: &|_| (),
+        };
+        let inputs = read_all(&locations, reading)?;
+        refuse_malformed(&inputs, "correct it")?;
+        audit::run(&Job::alone(&options, Verb::Check, &inputs, spool), labels_only)
+    };
+    // A sound key is proved from its own columns. Only a file that can be read again is tried that way first.
+    let is_file = |location: &Location| location.path().is_file() || matches!(location, Location::Table(_));
+    let quick =
+        (skip_sums && !labels.is_empty() && locations.iter().all(is_file)).then(|| run(true)).transpose()?.flatten();
+    Ok(quick.map_or_else(|| run(false), |checked| Ok(Some(checked)))?.unwrap_or_default())
+}
+
+/// Where the data is a table that knows its rules, fills in those that were not given.
+pub(super) fn take_table_rules(options: &mut Load, with_constraints: bool) -> Result<()> {
+    let [path] = options.data.as_slice() else { return Ok(()) };
+    let table = is_delta_table(path).then(|| DeltaTable::open(path, Access::Read)).transpose()?;
+    let Some(rules) = table.as_ref().and_then(|table| table.state()).map(|state| state.rules.clone()) else {
+        return Ok(());
+    };
+    if with_constraints && options.key.is_empty() && options.unique.is_empty() && options.references.is_empty() {
+        let from_here = |rule: &Reference| Reference {
+            parent: resolved(&resolved(path).join(&rule.parent)).display().to_string(),
+            ..rule.clone()
+        };
+        (options.unique, options.references) = (rules.unique.clone(), rules.references.iter().map(from_here).collect());
+    }
+    if options.key.is_empty() {
+        options.key = rules.identity();
+        options.allow.extend(&rules.allow);
+        if options.version_by.is_empty() && !rules.keeps_versions() {
+            options.version_by = rules.version_by;
+        }
+    }
+    Ok(())
+}
