@@ -24,7 +24,7 @@ def made(name: str, query: str, options: str = "") -> Path:
     """The file that holds a query's rows, written on first use."""
     path = WORK / name
     if not path.exists():
-        draft = WORK / f"draft-{name}"
+        draft = WORK / f"draft-{path.name}"
         settings: dict[str, str | bool | int | float | list[str]] = {
             "autoinstall_known_extensions": False,
             "temp_directory": str(WORK / "spill"),
@@ -36,14 +36,18 @@ def made(name: str, query: str, options: str = "") -> Path:
     return path
 
 
+def generate(table: str, scale: int) -> None:
+    generator, folder = Path(sys.executable).with_name("tpchgen-cli"), WORK / f"tpch-{scale}"
+    command = [str(generator), "parquet", "-s", str(scale), "--tables", table, "--output-dir", str(folder)]
+    subprocess.run(command, check=True, capture_output=True)
+
+
 @cache
 def in_key_order(scale: int = 1) -> Path:
-    folder = WORK / f"tpch-{scale}"
-    if not (folder / "lineitem.parquet").exists():
-        generator = Path(sys.executable).with_name("tpchgen-cli")
-        command = [str(generator), "parquet", "-s", str(scale), "--tables", "lineitem", "--output-dir", str(folder)]
-        subprocess.run(command, check=True, capture_output=True)
-    return folder / "lineitem.parquet"
+    path = WORK / f"tpch-{scale}" / "lineitem.parquet"
+    if not path.exists():
+        generate("lineitem", scale)
+    return path
 
 
 def lineitem(ending: str = "parquet", scale: int = 1) -> Path:
@@ -62,6 +66,20 @@ def batch(rows: int, changes: str = TWO_COLUMNS, base: Path | None = None, seed:
     key = f"l_orderkey + (row_number() OVER () % 2) * {100_000_000 * (seed + 1)} AS l_orderkey"
     query = f"SELECT * REPLACE ({key}, {changes}) {extra} FROM ({scattered})"
     return made(f"batch-{base.stem}-{rows}-{seed}-{len(changes + extra)}.parquet", query)
+
+
+def orders(ending: str) -> Path:
+    folder = WORK / "tpch-1"
+    if not (folder / "orders.parquet").exists():
+        generate("orders", 1)
+    return made(f"orders.{ending}", f"FROM '{folder}/orders.parquet' ORDER BY hash(o_orderkey)")
+
+
+def repeated_orders() -> Path:
+    """A tenth of the orders come again in a later version."""
+    later = f"SELECT * REPLACE ('F' AS o_orderstatus), 2 FROM '{orders('parquet')}' WHERE hash(o_orderkey, 1) % 10 = 0"
+    both = f"SELECT *, 1 AS version FROM '{orders('parquet')}' UNION ALL {later}"
+    return made("repeated-orders.parquet", f"FROM ({both}) ORDER BY hash(o_orderkey, version)")
 
 
 def wide() -> Path:

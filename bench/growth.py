@@ -72,9 +72,24 @@ def scale_ten() -> Iterator[Figure]:
     yield Figure("100 rows into 60M over into 6M, deletion vectors", upserts[1].seconds / upserts[0].seconds, "x", 2)
 
 
+def recommendations() -> Iterator[Figure]:
+    names = ["l_partkey", "l_suppkey", "l_shipdate", "l_shipmode", "l_quantity", "l_returnflag"]
+    others = ", ".join(f"lag({names[at % 6]}, {at}, {names[at % 6]}) OVER () AS extra_{at}" for at in range(184))
+    wide = data.made("two-hundred.csv", f"SELECT *, {others} FROM (FROM '{data.in_key_order()}' LIMIT 100000)")
+    yield Figure("discover, one table of 200 columns and 100,000 rows", samekey("discover", wide).seconds, "s")
+    (data.WORK / "fifty").mkdir(exist_ok=True)
+    for at in range(50):
+        data.made(f"fifty/{at}.csv", f"FROM '{data.in_key_order()}' LIMIT 20000 OFFSET {at * 20000}")
+    yield Figure("discover, 50 tables of 20,000 rows", samekey("discover", data.WORK / "fifty").seconds, "s")
+    for verb, flags in (("check", ["--json"]), ("dedupe", ["--out", fresh("clean.parquet")])):
+        cost = samekey(verb, data.lineitem("csv"), "--key", ",".join(KEY), "--memory", "512MiB", *flags)
+        yield Figure(f"{verb} of 6M rows with --memory 512MiB, peak", cost.megabytes * 1e6 / 2**20, "MiB", 640)
+
+
 GROWTH: dict[str, Callable[[], Iterator[Figure]]] = {
     "later loads": later_loads,
     "many loads": many_loads,
     "sizes": sizes,
+    "recommendations": recommendations,
     "scale 10": scale_ten,
 }

@@ -1,5 +1,6 @@
 """The jobs that samekey and its peers both run."""
 
+import json
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
@@ -7,7 +8,7 @@ from pathlib import Path
 
 import data
 from data import KEY
-from measure import REPEATS, Cost, best, check_same, fresh, peer, samekey
+from measure import REPEATS, SAMEKEY, Cost, best, check_same, fresh, peer, peer_answer, process, samekey
 
 VECTORS = "--deletion-vectors"
 
@@ -146,6 +147,33 @@ def line_breaks() -> Race:
     return first_load(data.variant("breaks.csv", comment, 2_000_000))
 
 
+def check(source: Path) -> Race:
+    ours = [process([str(SAMEKEY), "check", str(source), "--key", ",".join(KEY)]) for _ in range(REPEATS)]
+    theirs = [peer_answer("polars_check", source, KEY) for _ in range(REPEATS)]
+    if not ours[0][0].strip().endswith(f" {int(theirs[0][0]):,} keys"):
+        raise RuntimeError(f"samekey and Polars count different keys in {source}")
+    return Race(min(cost for _, cost in ours), "Polars group_by", min(cost for _, cost in theirs))
+
+
+def dedupe() -> Race:
+    source, rules = data.repeated_orders(), ("--key", "o_orderkey", "--version-by", "version")
+    rival = (None, lambda out: peer("duckdb_dedupe", out, source))
+    return race(
+        lambda out: samekey("dedupe", source, *rules, "--out", out), None, {"DuckDB QUALIFY": rival}, ".parquet"
+    )
+
+
+def all_keys(source: Path) -> Race:
+    ours = [process([str(SAMEKEY), "discover", str(source), "--all", "--json"]) for _ in range(REPEATS)]
+    answer, their_cost = peer_answer("desbordante_keys", source)
+    with source.open() as lines:
+        header = next(lines).strip().split(",")
+    found = json.loads(ours[0][0])["tables"][0]["candidates"]
+    if sorted(sorted(map(header.index, key["columns"])) for key in found) != json.loads(answer.splitlines()[-1]):
+        raise RuntimeError(f"samekey and Desbordante find different keys in {source}")
+    return Race(min(cost for _, cost in ours), "Desbordante HPIValid", their_cost)
+
+
 JOBS = [
     Job("first load from Parquet", 2, lambda: first_load(data.lineitem()), True),
     Job("first load from CSV", 1.5, lambda: first_load(data.lineitem("csv")), True),
@@ -174,4 +202,9 @@ JOBS = [
     Job("upsert 60,000 rows, 10% deletes", 1, with_deletes),
     Job("upsert 60,000 rows, --version-by", 1, with_versions),
     Job("--snapshot, 1% changed", 1, snapshot),
+    Job("check a key, Parquet", 2, lambda: check(data.lineitem())),
+    Job("check a key, CSV", 2, lambda: check(data.lineitem("csv"))),
+    Job("dedupe 1.5M orders, 10% repeats", 2, dedupe),
+    Job("discover --all, 1.5M orders", 10, lambda: all_keys(data.orders("csv"))),
+    Job("discover --all, 1M line items", 10, lambda: all_keys(data.variant("million.csv", "*", 1_000_000))),
 ]

@@ -57,7 +57,7 @@ def main(words: list[str]) -> None:
         return line
 
     WORK.mkdir(exist_ok=True)
-    peers = ", ".join(f"{name} {version(name)}" for name in ("polars", "deltalake", "duckdb"))
+    peers = ", ".join(f"{name} {version(name)}" for name in ("polars", "deltalake", "duckdb", "desbordante"))
     lines = [shown(f"{os.cpu_count()} cores, {platform.machine()} {platform.system()}; {peers}.\n")]
     lines.append(
         shown(

@@ -41,10 +41,15 @@ def samekey(*words: object) -> Cost:
     return process([str(SAMEKEY), *map(str, words)])[1]
 
 
-def peer(job: str, *arguments: object) -> Cost:
-    """A peer's time leaves out Python's start and imports."""
+def peer_answer(job: str, *arguments: object) -> tuple[str, Cost]:
+    """What a peer printed. Its time leaves out Python's start and imports."""
     output, cost = process([sys.executable, str(WORK.parent / "peers.py"), job, json.dumps(arguments, default=str)])
-    return Cost(float(output), cost.megabytes)
+    answer, _, seconds = output.strip().rpartition("\n")
+    return answer, Cost(float(seconds), cost.megabytes)
+
+
+def peer(job: str, *arguments: object) -> Cost:
+    return peer_answer(job, *arguments)[1]
 
 
 def fresh(name: str, copy_of: Path | None = None) -> Path:

@@ -5,6 +5,7 @@ import sys
 import time
 from collections.abc import Callable
 
+import desbordante
 import duckdb
 import polars as pl
 import pyarrow.parquet as pq
@@ -68,6 +69,24 @@ def polars_export(target: str, source: str) -> None:
 
 def polars_read(target: str) -> None:
     pl.scan_delta(target).collect()
+
+
+def polars_check(source: str, key: list[str]) -> None:
+    rows = pl.scan_parquet(source) if source.endswith(".parquet") else pl.scan_csv(source)
+    print(rows.group_by(key).len().select(pl.len()).collect(engine="streaming").item())
+
+
+def duckdb_dedupe(target: str, source: str) -> None:
+    newest = "QUALIFY row_number() OVER (PARTITION BY o_orderkey ORDER BY version DESC) = 1"
+    with duckdb.connect(config={"autoinstall_known_extensions": False}) as db:
+        db.execute(f"COPY (FROM '{source}' {newest}) TO '{target}'")
+
+
+def desbordante_keys(source: str) -> None:
+    search = desbordante.ucc.algorithms.HPIValid()
+    search.load_data(table=(source, ",", True))
+    search.execute()
+    print(json.dumps(sorted(sorted(key.indices) for key in search.get_uccs())))
 
 
 if __name__ == "__main__":

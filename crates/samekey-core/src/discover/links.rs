@@ -5,6 +5,7 @@ use itertools::Itertools;
 use rayon::prelude::*;
 
 use super::column::Label;
+use super::compare::is_same_shape;
 use super::parts::Nature;
 use super::rank::Study;
 use crate::Result;
@@ -244,7 +245,9 @@ pub(super) fn row_labels(study: &Study<'_>, columns: &[usize]) -> Result<Vec<Opt
 
 fn composite(studies: &[Study<'_>], child: usize, parent: usize, targets: &[Target]) -> Result<Option<Link>> {
     let (study, theirs) = (&studies[child], &studies[parent]);
-    let Some(key) = theirs.best().filter(|key| key.columns.len() > 1) else { return Ok(None) };
+    let Some(key) = theirs.best().filter(|key| key.columns.len() > 1 && !is_same_shape(study, theirs)) else {
+        return Ok(None);
+    };
     let mut choices = Vec::new();
     for target in targets.iter().filter(|target| target.table == parent && !target.is_whole_key) {
         let their_name = &theirs.parts[target.column].name;
@@ -270,9 +273,11 @@ fn composite(studies: &[Study<'_>], child: usize, parent: usize, targets: &[Targ
     for (columns, named) in tried.map(|choice| choice.into_iter().unzip::<_, _, Vec<_>, Vec<_>>()) {
         let is_own_key = study.best().is_some_and(|own| own.columns.iter().sorted().eq(columns.iter().sorted()));
         let is_named = named.iter().all(|&is_named| is_named);
+        let has_constant = study.columns(&columns).iter().any(|column| column.distinct() < 2);
         let has_telling_part =
             study.columns(&columns).iter().any(|column| !column.kind.is_numeric() && column.distinct() >= 100);
-        if (is_own_key && study.table.rows() >= theirs.table.rows()) || !(is_named || density < 0.2 || has_telling_part)
+        if (is_own_key && study.table.rows() >= theirs.table.rows())
+            || !(is_named || (density < 0.2 && !has_constant) || has_telling_part)
         {
             continue;
         }

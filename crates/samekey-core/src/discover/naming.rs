@@ -24,7 +24,9 @@ impl Name {
     /// The names of one table's columns, without a short prefix that all share, as in `l_orderkey`.
     pub fn of_table<'a>(columns: impl Iterator<Item = &'a str>) -> Vec<Self> {
         let mut all = columns.map(words).collect_vec();
-        let is_prefixed = |words: &Vec<String>| words.len() > 1 && words[0].len() <= 3 && words[0] == all[0][0];
+        let is_prefixed = |words: &Vec<String>| {
+            words.len() > 1 && words[0].len() <= 3 && words[1].parse::<u32>().is_err() && words[0] == all[0][0]
+        };
         if all.len() > 1 && all.iter().all(|words| !words.is_empty()) && all.iter().all(is_prefixed) {
             all.iter_mut().for_each(|words| drop(words.remove(0)));
         }
@@ -58,7 +60,10 @@ impl Name {
     /// Whether any word is in `list`, or ends in one of its longer words, as `totalprice` does.
     pub fn has_ending(&self, list: &str) -> bool {
         self.has(list)
-            || self.words.iter().any(|word| list.split(' ').any(|listed| listed.len() > 4 && word.ends_with(listed)))
+            || self.words.iter().any(|word| {
+                list.split(' ')
+                    .any(|listed| (listed.len() > 3 || is_listed(listed, "qty amt cnt")) && word.ends_with(listed))
+            })
     }
 
     /// A name such as `c3` or `column_7`, which says nothing.

@@ -10,7 +10,7 @@ use super::naming::Name;
 use crate::values::personal::{self, Personal};
 use crate::{Result, names};
 
-const MEASURES: &str = "count total amount sum qty quantity price cost fee rate length size avg minutes seconds \
+const MEASURES: &str = "count total amount sum qty amt cnt quantity price cost fee rate length size avg minutes seconds \
     milliseconds bytes distance delay elapsed duration weight height width age score rating balance bal tax discount \
     salary stock units percent pct speed temp lat lon latitude longitude elevation altitude population revenue level";
 const PROSE: &str =
@@ -55,7 +55,7 @@ impl Nature {
             Self::OwnId => 0.3,
             Self::Id => 0.9,
             Self::Code | Self::Time => 1.2,
-            Self::Number => 1.9,
+            Self::Number => 2.4,
             Self::Name => 2.8,
             Self::Changing => 3.5,
             Self::Measure | Self::Prose => 6.0,
@@ -115,7 +115,8 @@ impl Part {
                 Nature::Time
             }
             () if is_whole
-                && (name.has("line seq sequence position index step") || column.distinct() == table.rows()) =>
+                && (name.has("line seq sequence position index step number num no")
+                    || column.distinct() == table.rows()) =>
             {
                 Nature::Code
             }
@@ -139,7 +140,7 @@ impl Part {
 fn is_row_number(table: &Table, at: usize, name: &Name) -> Result<bool> {
     let (column, words) = (&table.columns[at], name.words.iter().filter(|word| word.parse::<u32>().is_err()).join(""));
     let is_named_so =
-        ["", "index", "idx", "row", "rowno", "rownum", "rownumber", "rownames", "unnamed", "indexlevel", "level", "rn"]
+        ["index", "idx", "row", "rowno", "rownum", "rownumber", "rownames", "unnamed", "indexlevel", "level", "rn"]
             .contains(&words.as_str());
     let is_unnamed =
         at == 0 && column.name == "column_1" && !table.columns.iter().any(|other| other.name == "column_2");

@@ -2,6 +2,8 @@
 
 #![allow(clippy::unwrap_used)]
 
+mod contracts;
+mod discovery;
 mod docs;
 mod formats;
 mod model;
