@@ -33,7 +33,7 @@ def without_names(folder):
     return copy, names
 
 
-@pytest.mark.parametrize(("is_named", "least_keys", "least_f1"), [(True, 0.95, 0.95), (False, 0.9, 0.7)])
+@pytest.mark.parametrize(("is_named", "least_keys", "least_f1"), [(True, 0.95, 0.95), (False, 0.9, 0.8)])
 def test_declared_keys_and_references_are_found(data, is_named, least_keys, least_f1):
     right, found, declared = [], set(), set()
     for database in DATABASES:

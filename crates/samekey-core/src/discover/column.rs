@@ -167,5 +167,5 @@ fn labels(values: &ArrayRef) -> Result<Vec<Label>> {
         Ok(whole) if itoa::Buffer::new().format(whole) == text => Label::Whole(whole),
         _ => Label::Other(xxh3_64(text.as_bytes())),
     };
-    Ok(to_text(values, Some(0))?.iter().map(|text| text.map_or(Label::Null, label)).collect())
+    Ok(to_text(values, None)?.iter().map(|text| text.map_or(Label::Null, label)).collect())
 }

@@ -37,6 +37,8 @@ pub struct TableKeys {
     pub match_keys: Vec<String>,
     /// Tables of the same shape in which equal keys hold different things.
     pub needs_source: Vec<String>,
+    /// Columns that only number the rows of an export.
+    pub row_numbers: Vec<String>,
     /// The four questions, answered in words.
     pub answers: Answers,
     /// False if a limit cut the search short.

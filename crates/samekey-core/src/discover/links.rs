@@ -139,7 +139,7 @@ fn best_link(studies: &[Study<'_>], child: usize, at: usize, targets: &[Target])
         let named =
             by_role.max(part.name.echoes(their_name)).max(if is_own && by_table != 0.9 { 0.0 } else { by_table });
         // A table's own key points elsewhere only if it is named for that other table.
-        if (is_key && (by_table < 0.8 || by_table <= own_claim)) || (is_own && is_key) {
+        if is_key && (is_own || by_table < 0.8 || by_table <= own_claim) {
             continue;
         }
         let Some(overlap) = overlap(study, at, &sample, target)? else { continue };
@@ -154,6 +154,7 @@ fn best_link(studies: &[Study<'_>], child: usize, at: usize, targets: &[Target])
                 Some("its name suggests it, and its values match")
             }
             () if names_a_table
+                || (part.name.is_id && part.name.stem.is_empty())
                 || part.nature >= Nature::Changing
                 || part.nature == Nature::Time && overlap.span.is_some() =>
             {

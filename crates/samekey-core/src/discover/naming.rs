@@ -75,7 +75,8 @@ impl Name {
 
     /// How surely it names a row of `table`, from 0 to 1.
     pub fn names_table(&self, table: &str) -> f64 {
-        const DECORATION: &str = "dim fact fct tbl tb t stg raw src export data table master list all new old latest";
+        const DECORATION: &str = "dim fact fct tbl tb t stg raw src export data table master list all new old latest \
+            change changes cdc history updates versions feed delta snapshot dump extract daily";
         let table =
             words(table).into_iter().filter(|word| !is_listed(word, DECORATION) && word.parse::<u32>().is_err());
         let table = table.map(|word| singular(&word)).collect_vec();

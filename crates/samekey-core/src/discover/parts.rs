@@ -17,8 +17,8 @@ const PROSE: &str =
     "comment comments note notes description desc text message remark remarks link url keywords summary";
 const LATER: &str = "actual end ended closed completed finished shipped delivered returned return receipt paid cancelled \
     canceled resolved";
-const VERSIONS: &str =
-    "updated update modified changed edited version ver revision rev lsn lastmodified lastupdated rowversion";
+const VERSIONS: &str = "updated update modified changed edited version ver revision rev lsn lastmodified lastupdated rowversion \
+    modification modificacion actualizacion";
 const STATES: &str = "status state flag active enabled";
 
 /// What a column is, as far as keys go. The order is from the best part to the worst.

@@ -26,6 +26,8 @@ pub(super) struct Key {
     pub clashes: Clusters,
     /// The column that orders those rows, if they are versions.
     pub version: Option<usize>,
+    /// How many of them nothing orders.
+    pub collisions: usize,
     /// How many pairs of rows would share it if its values were dealt at random.
     pub chance_pairs: f64,
     pub cost: f64,
@@ -77,7 +79,8 @@ impl<'a> Study<'a> {
         let has_own_id = exact.iter().any(|key| {
             key.len() == 1 && study.parts[key[0]].nature == Nature::OwnId && study.parts[key[0]].is_eligible()
         });
-        if !has_own_id && !(wants_all && study.complete_to.is_none() && study.copies.surplus() == 0) {
+        let has_all = wants_all && study.complete_to.is_none() && study.copies.surplus() == 0;
+        if !has_own_id && !has_all {
             let searched = &eligible[..eligible.len().min(SEARCHED_COLUMNS)];
             let found = minimal_keys(&study.columns(searched), &study.distinct, FOR_A_RECOMMENDATION);
             exact.extend(found.keys.iter().map(|key| key.iter().map(|&at| searched[at]).sorted().collect()));
@@ -117,43 +120,49 @@ impl<'a> Study<'a> {
         let breakage = if version.is_some() {
             0.6
         } else if clashes.surplus() > 0 {
-            1.4
+            1.1
         } else {
             0.0
         };
         let parts: f64 = columns.iter().map(|&at| self.parts[at].cost).sum();
         let cost = (parts - evidence).max(0.7 * parts).max(if columns.len() > 1 { 1.5 } else { 0.0 }) + breakage;
-        Key { columns, clashes, version, chance_pairs, cost, changed: None, children: Vec::new() }
+        // Fine times are unique until two things happen at once.
+        let is_lone_time = matches!(columns[..], [at] if matches!(self.table.columns[at].kind, arrow::datatypes::DataType::Timestamp(..)));
+        let cost = cost + if is_lone_time { 1.5 } else { 0.0 };
+        Key { columns, clashes, version, collisions: 0, chance_pairs, cost, changed: None, children: Vec::new() }
     }
 
     /// Keys that few rows break, and ids whose repeats are versions.
     fn near_keys(&self, eligible: &[usize], agreement: &[f64]) -> Vec<Key> {
         let (rows, parts) = (self.distinct.rows.len(), &self.parts);
         let clashes = |columns: &[usize]| self.distinct.split_by_all(self.columns(columns));
-        let versions = (0..parts.len()).filter(|&at| parts[at].is_version && parts[at].blanks == 0).collect_vec();
+        let versions =
+            (0..parts.len()).filter(|&at| parts[at].is_version && parts[at].blanks * 100 <= rows).collect_vec();
+        let is_plain = |at: &usize| {
+            parts[*at].is_eligible() && parts[*at].nature <= Nature::Number && parts[*at].nature != Nature::Time
+        };
+        let has_plain_key = self.keys.iter().any(|key| key.columns.iter().all(is_plain));
         let near = |columns: Vec<usize>| {
             let clashes = clashes(&columns);
-            let is_id = |at: usize| parts[at].nature == Nature::OwnId || (parts[at].nature <= Nature::Code && at == 0);
-            let is_lone_id = matches!(columns[..], [at] if is_id(at));
-            let orders =
-                |&&at: &&usize| !columns.contains(&at) && clashes.split_by(&self.table.columns[at]).surplus() == 0;
-            let version = versions
-                .iter()
-                .filter(|_| clashes.surplus() > 0 && (is_lone_id || columns.len() > 1))
-                .find(orders)
-                .copied();
-            let is_surely_own = matches!(columns[..], [at] if parts[at].nature == Nature::OwnId && (parts[at].name.stem.is_empty() || parts[at].name.names_table(&self.table.name) == 1.0));
-            let allowed = if is_surely_own {
-                rows / 4 + 1
-            } else if is_lone_id {
-                rows / 100
-            } else {
-                rows / 2000
+            let lone = columns.iter().exactly_one().ok().map(|&at| (at, &parts[at]));
+            let is_lone_id =
+                lone.is_some_and(|(at, part)| part.nature == Nature::OwnId || (part.nature <= Nature::Code && at == 0));
+            let is_surely_own = lone.is_some_and(|(_, Part { nature, name, .. })| {
+                *nature == Nature::OwnId && (name.stem.is_empty() || name.names_table(&self.table.name) == 1.0)
+            });
+            // Any unique time orders any repeats, and taking an order's lines for its versions would lose them.
+            let is_one_record = |version: usize| {
+                is_surely_own || (!has_plain_key && self.are_alike(&clashes, &columns, version, agreement))
             };
-            let key = self.key(columns, clashes, version, agreement);
-            let is_near = key.clashes.surplus() <= allowed
-                && (is_lone_id || key.chance_pairs > 20.0 * key.clashes.surplus() as f64);
-            (key.clashes.surplus() > 0 && (is_near || version.is_some())).then_some(key)
+            let ties = |&at: &usize| (clashes.split_by(&self.table.columns[at]).surplus(), at);
+            let version = versions.iter().filter(|at| clashes.surplus() > 0 && !columns.contains(at)).map(ties).min();
+            let version = version.filter(|&(ties, at)| ties * 20 <= clashes.surplus() && is_one_record(at));
+            let allowed = if is_surely_own { rows / 4 + 1 } else { rows / if is_lone_id { 100 } else { 2000 } };
+            let mut key = self.key(columns, clashes, version.map(|(_, at)| at), agreement);
+            key.collisions = version.map_or(key.clashes.surplus(), |(ties, at)| ties + parts[at].blanks);
+            let is_rare = is_lone_id || key.chance_pairs > 20.0 * key.clashes.surplus() as f64;
+            (key.clashes.surplus() > 0 && (version.is_some() || (key.clashes.surplus() <= allowed && is_rare)))
+                .then_some(key)
         };
 
         let is_usable = |key: &&Key| key.columns.iter().all(|&at| parts[at].is_eligible());
@@ -192,6 +201,19 @@ impl<'a> Study<'a> {
         found.iter().filter(|key| !holds_another(key)).cloned().collect()
     }
 
+    /// Whether the rows that share a key mostly agree elsewhere, as the versions of one record do.
+    fn are_alike(&self, clashes: &Clusters, key: &[usize], version: usize, agreement: &[f64]) -> bool {
+        let pairs = clashes.iter().flat_map(|rows| rows.windows(2)).step_by(clashes.surplus() / 1000 + 1).collect_vec();
+        let others = (0..self.parts.len()).filter(|at| !key.contains(at) && *at != version && agreement[*at] < 0.2);
+        let agrees = |at: usize| {
+            let codes = &self.table.columns[at].codes;
+            pairs.iter().filter(|pair| codes[pair[0] as usize] == codes[pair[1] as usize]).count() * 3
+                >= pairs.len() * 2
+        };
+        let (agreeing, differing): (Vec<usize>, Vec<usize>) = others.partition(|&at| agrees(at));
+        agreeing.len() >= differing.len().max(1)
+    }
+
     /// Whether a key's uniqueness could well be luck.
     pub fn may_be_chance(&self, key: &Key) -> bool {
         match key.columns[..] {
@@ -214,7 +236,14 @@ impl<'a> Study<'a> {
                         || worst <= Some(if key.columns.len() == 1 { Nature::Name } else { Nature::Time })
                 }
             };
+            // Where only a few plain values make up a row, equal rows are no sign of a resend.
+            let is_whole_row = key.columns.len() == self.parts.len();
+            let takes_rows_for_copies = self.copies.surplus() > 0
+                && is_whole_row
+                && worst > Some(Nature::Id)
+                && key.chance_pairs >= self.copies.surplus() as f64 / 4.0;
             is_believable
+                && !takes_rows_for_copies
                 && key.columns.iter().all(|&at| self.parts[at].is_eligible())
                 && (key.columns.len() > 1 || worst < Some(Nature::Changing))
         })

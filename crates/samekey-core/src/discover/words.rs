@@ -44,11 +44,9 @@ impl Study<'_> {
             reason: self.reason(key, all),
         };
         let near = self.keys.iter().filter(|key| key.clashes.surplus() > 0).take(NEAR_KEYS_SHOWN);
-        let clashing = |is_version: bool| {
-            best.filter(|key| key.version.is_some() == is_version).map_or(0, |key| key.clashes.surplus() as u64)
-        };
+        let (surplus, collisions) = best.map_or((0, 0), |key| (key.clashes.surplus() as u64, key.collisions as u64));
         let repeats =
-            Repeats { copies: self.copies.surplus() as u64, versions: clashing(true), collisions: clashing(false) };
+            Repeats { copies: self.copies.surplus() as u64, versions: surplus.saturating_sub(collisions), collisions };
         let is_clue = |at: &usize| {
             matches!(self.parts[*at].personal, Some(Personal::Email | Personal::Phone))
                 && self.table.columns[*at].distinct() * 2 > self.table.rows()
@@ -76,6 +74,8 @@ impl Study<'_> {
             near_keys: near.map(|key| self.near_key(key)).try_collect()?,
             match_keys: self.names(&clues),
             needs_source,
+            row_numbers: self
+                .names(&self.parts.iter().positions(|part| part.nature == Nature::RowNumber).collect_vec()),
             answers: Answers {
                 unique: self.unique(repeats, all),
                 changes: self.changes(),
@@ -109,6 +109,9 @@ impl Study<'_> {
                 match key.columns[..] {
                     [at] if self.parts[at].nature == Nature::OwnId => "named as the table's own id, and never blank",
                     [at] if self.parts[at].nature == Nature::Id => "named as an id or code, and never blank",
+                    [at] if self.parts[at].nature == Nature::Time => {
+                        "a time, which holds only while no two rows share one"
+                    }
                     [_] => "its values look like labels, and it is never blank",
                     _ => "no part is blank, an amount or free text",
                 }
@@ -178,7 +181,10 @@ impl Study<'_> {
         }];
         let version = self.best().and_then(|key| key.version).map(|at| self.spelled(&[at])).unwrap_or_default();
         for (rows, what) in [
-            (repeats.copies, "resent, just the same".to_owned()),
+            (
+                repeats.copies,
+                if self.best().is_some() { "resent, just the same" } else { "just like another" }.to_owned(),
+            ),
             (repeats.versions, format!("superseded by a newer version, as {version} orders them")),
             (repeats.collisions, "in collision, with nothing to say which is right".to_owned()),
         ] {

@@ -123,7 +123,7 @@ fn parse(texts: &StringArray, to: &DataType, mode: Mode) -> Result<Converted> {
     let number = |text: &str| {
         Number::parse(text.as_bytes()).filter(|number| {
             let respelled = number.exponent || (to.is_integer() && number.written_scale > 0) || text == "-0";
-            !number.padded && !(mode == Mode::Label && respelled)
+            !number.padded && (mode == Mode::Value || !respelled)
         })
     };
     let whole = |text: &str| number(text)?.at_scale(0);

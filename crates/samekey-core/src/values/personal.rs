@@ -35,13 +35,15 @@ impl fmt::Display for Personal {
 pub fn named(column: &str) -> Option<Personal> {
     let joined = words(column).concat();
     let holds = |parts: &[&str]| parts.iter().any(|part| joined.contains(part));
-    if has_word(column, "ssn sin nino nin passport aadhaar cpf bsn personnummer")
+    if has_word(column, "ssn sin nino nin passport aadhaar cpf bsn personnummer dni curp pesel")
         || holds(&["socialsecurity", "socsec", "nationalid", "nationalinsurance"])
     {
         Some(Personal::NationalId)
     } else if has_word(column, "id") {
         None
-    } else if has_word(column, "phone telephone tel mobile msisdn cellphone fax") || holds(&["phonenumber"]) {
+    } else if has_word(column, "phone telephone tel mobile msisdn cellphone fax celular movil m\u{f3}vil")
+        || holds(&["phonenumber", "telefon", "tel\u{e9}fon", "t\u{e9}l\u{e9}phone"])
+    {
         Some(Personal::Phone)
     } else if has_word(column, "card pan cc ccn") || holds(&["cardnumber", "creditcard"]) {
         Some(Personal::Card)

@@ -252,7 +252,7 @@ impl Profile {
                 _ if self.seen & (seen::FLOAT | seen::NON_FINITE) != 0 => DataType::Float64,
                 _ if scale == 0 && self.bits <= 64 => DataType::Int64,
                 ..=18 => DataType::Decimal128(18, scale as i8),
-                ..=MAX_DIGITS => DataType::Decimal128(MAX_DIGITS as u8, scale as i8),
+                19..=MAX_DIGITS => DataType::Decimal128(MAX_DIGITS as u8, scale as i8),
                 _ => DataType::Float64,
             },
             () if only(seen::BOOLEAN) => DataType::Boolean,

@@ -101,7 +101,8 @@ pub fn parse_type(given: &str) -> Result<Option<DataType>> {
         let size = size.strip_prefix('(')?.strip_suffix(')')?;
         let (digits, scale) = size.split_once(',').unwrap_or((size, "0"));
         let (digits, scale) = (digits.parse::<u8>().ok()?, scale.parse::<u8>().ok()?);
-        ((1..=MAX_DIGITS as u8).contains(&digits) && scale <= digits).then(|| DataType::Decimal128(digits, scale as i8))
+        ((1..=MAX_DIGITS as u8).contains(&digits) && scale <= digits)
+            .then_some(DataType::Decimal128(digits, scale as i8))
     };
     let size = name.strip_prefix("decimal").or_else(|| name.strip_prefix("numeric"));
     size.and_then(|size| if size.is_empty() { Some(None) } else { sized(size).map(Some) }).ok_or_else(|| {

@@ -178,10 +178,10 @@ impl Batch<'_> {
             if self.verb == Verb::Delete { BooleanBuffer::new_set(count) } else { BooleanBuffer::new_unset(count) };
         for (column, value) in &self.delete_when {
             let Some(given) = self.given(piece, &[*column], rows)?.swap_remove(0) else { continue };
-            let texts = to_text(&given, Some(0))?;
+            let (texts, short) = (to_text(&given, None)?, to_text(&given, Some(0))?);
             marks = &marks
                 | &BooleanBuffer::collect_bool(count, |row| {
-                    texts.is_valid(row) && is_mark(texts.value(row).trim(), value)
+                    texts.is_valid(row) && [&texts, &short].iter().any(|texts| is_mark(texts.value(row).trim(), value))
                 });
         }
         Ok(Arc::new(BooleanArray::new(marks, None)))

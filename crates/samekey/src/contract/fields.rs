@@ -39,6 +39,9 @@ fn expanded(text: &str) -> Result<String, String> {
 fn scalar(value: &Value) -> Result<String, String> {
     match value {
         Value::String(text) => expanded(text),
+        Value::Number(number) if number.is_f64() => {
+            Err("has a number that YAML would respell; put it in quotes".to_owned())
+        }
         Value::Number(_) | Value::Bool(_) => Ok(value.to_string()),
         Value::Array(items) if items.iter().all(|item| !item.is_array()) => {
             Ok(items.iter().map(scalar).collect::<Result<Vec<_>, _>>()?.join(","))
@@ -91,10 +94,12 @@ pub(super) fn load(words: Vec<String>) -> Result<Load, String> {
 
 /// The JSON Schema of `samekey.yml`.
 pub fn contract_schema() -> Value {
-    let scalar = json!({"type": ["string", "number"]});
+    let scalar = json!({"type": ["string", "integer", "boolean"]});
     let field = |argument: &Arg| {
         let mut schema = match argument.get_action() {
-            ArgAction::SetTrue => json!({"type": "boolean"}),
+            ArgAction::SetTrue => {
+                json!({"anyOf": [{"type": "boolean"}, {"type": "string", "pattern": "^\\$\\{.+\\}$"}]})
+            }
             ArgAction::Append => {
                 let mut forms = vec![
                     scalar.clone(),
@@ -103,9 +108,7 @@ pub fn contract_schema() -> Value {
                 let takes_pairs = argument.get_value_names().is_some_and(|names| {
                     names.iter().any(|name| name.contains('=') || name == "FORMULA" || name == "REF")
                 });
-                forms.extend(takes_pairs.then(
-                    || json!({"type": "object", "additionalProperties": {"type": ["string", "number", "boolean"]}}),
-                ));
+                forms.extend(takes_pairs.then(|| json!({"type": "object", "additionalProperties": scalar})));
                 json!({"anyOf": forms})
             }
             _ => scalar.clone(),

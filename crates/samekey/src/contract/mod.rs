@@ -49,13 +49,13 @@ impl<'de, T: Deserialize<'de>> Deserialize<'de> for Lined<T> {
 
 fn parse<T: serde::de::DeserializeOwned>(file: &str, text: &str) -> Result<T> {
     // A column may be called `no` or `007`, and one field is called `null`.
-    let options = serde_saphyr::options! { strict_booleans: true, leading_zero_numbers_as_strings: true, null_as_string: true, with_snippet: false };
+    let options = serde_saphyr::options! { strict_booleans: true, leading_zero_numbers_as_strings: true, allow_numeric_underscores: false, null_as_string: true, with_snippet: false };
     serde_saphyr::from_str_with_options(text, options).map_err(|error| {
         let cause = error.to_string();
         Error::unreadable(
             file,
             error.location().map(|at| at.line()),
-            cause.split(" at line ").next().unwrap_or_default(),
+            cause.split(" at line ").flat_map(|cause| cause.split(", set ")).next().unwrap_or_default(),
         )
     })
 }

@@ -6,17 +6,15 @@ use itertools::Itertools;
 use samekey_core::discover::{Discovery, FoundReference, TableKeys};
 use samekey_core::report::{counted, listed};
 
-use super::{comment, yaml, yaml_list};
+use super::{comment, plain_name, sealed, yaml, yaml_list};
 use crate::Discover;
 use crate::stages::resolved;
 
 /// `paths` are where the tables came from, and `path` is where the contract goes.
 pub(crate) fn contract(found: &Discovery, paths: &[PathBuf], options: &Discover, path: &Path) -> String {
     let folder = resolved(path).parent().map(Path::to_owned).unwrap_or_default();
-    let mut lines = vec![
-        comment(0, "Written by `samekey discover`. Load it with `samekey run`; paths are relative to this file."),
-        "tables:".to_owned(),
-    ];
+    let mut lines =
+        vec![comment(0, "Load it with `samekey run`; paths are relative to this file."), "tables:".to_owned()];
     for (table, from) in found.tables.iter().zip(paths) {
         let from =
             if from == "-" { from.clone() } else { pathdiff::diff_paths(resolved(from), &folder).unwrap_or_default() };
@@ -29,7 +27,7 @@ pub(crate) fn contract(found: &Discovery, paths: &[PathBuf], options: &Discover,
             lines.extend(entry.iter().map(|line| comment(2, &line[2..])));
         }
     }
-    lines.join("\n") + "\n"
+    sealed(&(lines.join("\n") + "\n"))
 }
 
 /// A rule cannot name a column that holds the marks of its own syntax.
@@ -43,7 +41,7 @@ fn is_loadable(table: &TableKeys) -> bool {
 
 fn entry(found: &Discovery, table: &TableKeys, from: &Path, options: &Discover) -> Vec<String> {
     let field = |name: &str, value: String| format!("    {name}: {value}");
-    let folder = table.name.replace(|letter: char| !letter.is_alphanumeric() && letter != '-', "_");
+    let folder = plain_name(found, &table.name);
     let mut lines = vec![
         format!("  {}:", yaml(&table.name)),
         field("from", yaml(&from.display().to_string())),
@@ -52,6 +50,12 @@ fn entry(found: &Discovery, table: &TableKeys, from: &Path, options: &Discover) 
     ];
     lines.extend(table.version_by.iter().map(|column| field("version-by", format!("[{}]", yaml(column)))));
     lines.extend(options.encoding.iter().map(|name| field("encoding", yaml(name))));
+    if table.repeats.copies > 0 && !table.row_numbers.is_empty() {
+        lines.extend([
+            comment(4, "A row number would make the resent rows differ."),
+            field("drop", yaml_list(&table.row_numbers)),
+        ]);
+    }
     let mut allow = Vec::new();
     if table.repeats.collisions > 0 {
         lines.extend([

@@ -210,7 +210,8 @@ fn next_command(verb: Verb, fix: &Fix, mut options: Load) -> String {
     if options.rejects.is_some() {
         return command(Verb::Load, &Load { into: unused_path("clean", ""), expect: None, ..options });
     }
-    if verb != Verb::Check || !(matches!(fix, Fix::Dedupe) || !options.version_by.is_empty()) {
+    let can_dedupe = matches!(fix, Fix::Dedupe) || !options.version_by.is_empty();
+    if verb != Verb::Check || !can_dedupe {
         return command(verb, &options);
     }
     let verb = if samekey_io::is_delta_table(&options.into) { Verb::Repair } else { Verb::Dedupe };

@@ -24,6 +24,14 @@ pub fn discover(options: &Discover) -> Result<Discovery> {
             format!("would write over {}, which is named like data; choose another name", taken.display()),
         ));
     }
+    if let Some(edited) =
+        [&options.contract, &options.dbt].into_iter().flatten().find(|path| !documents::may_be_replaced(path))
+    {
+        return Err(Error::usage(
+            "discover",
+            format!("would write over {}, which was edited; remove it, or choose another name", edited.display()),
+        ));
+    }
     let older =
         read_tables(&options.older, options, spool, &mut notes)?.into_iter().map(|(_, table)| table).collect_vec();
     let is_unused = |old: &&Table| {

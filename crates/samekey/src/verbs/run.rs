@@ -31,12 +31,15 @@ pub fn run(options: &Run) -> Result<Ran> {
 /// [`run`], telling `progress` how far it has come.
 pub fn run_with_progress(options: &Run, progress: &dyn Progress) -> Result<Ran> {
     let contract = Contract::read(options.contract.as_deref().unwrap_or("samekey.yml".as_ref()))?;
-    let mut ran = Ran::default();
+    let (mut ran, mut failed) = (Ran::default(), Vec::<&str>::new());
     for group in contract.in_order() {
         // A reference into its own cycle, or in a dry run to any table of the contract, has no parent to find yet.
         let waiting = if options.dry_run { contract.entries.iter().collect() } else { group.clone() };
         for entry in &group {
-            if let Some(parent) = contract.parents(entry).find(|parent| ran.has_failed(&parent.name)) {
+            if let Some(parent) = contract
+                .parents(entry)
+                .find(|parent| ran.has_failed(&parent.name) || failed.contains(&parent.name.as_str()))
+            {
                 ran.skipped.insert(entry.name.clone(), parent.name.clone());
                 continue;
             }
@@ -56,6 +59,10 @@ pub fn run_with_progress(options: &Run, progress: &dyn Progress) -> Result<Ran> 
         }
         if group.len() > 1 && !options.dry_run && !group.iter().any(|entry| ran.has_failed(&entry.name)) {
             group.iter().for_each(|entry| check_cycle(entry, &group, &mut ran.tables[&entry.name]));
+        }
+        // A cycle is proved whole or not at all.
+        if group.iter().any(|entry| ran.has_failed(&entry.name)) {
+            failed.extend(group.iter().map(|entry| entry.name.as_str()));
         }
     }
     ran.status = ran.tables.values().map(|report| report.status).max().unwrap_or_default();

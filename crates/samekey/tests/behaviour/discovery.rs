@@ -138,3 +138,30 @@ fn check_says_what_repeats_add_to_each_total() {
         assert!(report.contains(&sums) && report.contains(r#""rows":301000,"keys":300000,"copies":1000"#), "{report}");
     }
 }
+
+#[test]
+fn a_contract_never_folds_different_records_together() {
+    let sandbox = Sandbox::new();
+    let at = |n: u64| format!("2024-01-01T{:02}:{:02}:00", n / 60, n % 60);
+    sandbox.write(
+        "db/order_lines.csv",
+        csv("order_id,sku,qty,updated_at", 0..100, |n| format!("{},S{},{},{}", n / 2, n * 7 % 20, n % 4, at(n))),
+    );
+    sandbox.write(
+        "db/readings.csv",
+        csv("sensor_id,updated_at,temp", 0..100, |n| format!("{},{},{n}.5", n % 9, at(n / 9))),
+    );
+    sandbox.write("db/shirts.csv", csv("colour,fit", 0..100, |n| format!("c{},f{}", n % 3, n / 3 % 3)));
+    sandbox.write("db/a.b.csv", "id,v\n1,a\n2,a\n");
+    sandbox.write("db/a_b.csv", ",id,v\n0,1,b\n1,2,b\n2,2,b\n");
+    sandbox.ok("samekey discover db --contract samekey.yml");
+    sandbox.ok("samekey discover db --contract samekey.yml");
+    let tables = sandbox.ok("samekey run")["tables"].take();
+    let inserted = tables.as_object().unwrap().iter().map(|(name, report)| format!("{name} {}", report["inserted"]));
+    assert_eq!(inserted.sorted().collect_vec(), ["a.b 2", "a_b 2", "order_lines 100", "readings 100"]);
+    assert!(
+        sandbox
+            .error("echo '# mine' >> samekey.yml; samekey discover db --contract samekey.yml")
+            .contains("was edited")
+    );
+}
