@@ -75,6 +75,11 @@ def orders(ending: str) -> Path:
     return made(f"orders.{ending}", f"FROM '{folder}/orders.parquet' ORDER BY hash(o_orderkey)")
 
 
+def quoted_million() -> Path:
+    """Desbordante drops the spaces that end a line, so the last column is quoted, as TPC-H's generator writes it."""
+    return variant("quoted-million.csv", "*", 1_000_000, "(FORCE_QUOTE (l_comment))")
+
+
 def repeated_orders() -> Path:
     """A tenth of the orders come again in a later version."""
     later = f"SELECT * REPLACE ('F' AS o_orderstatus), 2 FROM '{orders('parquet')}' WHERE hash(o_orderkey, 1) % 10 = 0"

@@ -206,5 +206,5 @@ JOBS = [
     Job("check a key, CSV", 2, lambda: check(data.lineitem("csv"))),
     Job("dedupe 1.5M orders, 10% repeats", 2, dedupe),
     Job("discover --all, 1.5M orders", 10, lambda: all_keys(data.orders("csv"))),
-    Job("discover --all, 1M line items", 10, lambda: all_keys(data.variant("million.csv", "*", 1_000_000))),
+    Job("discover --all, 1M line items", 10, lambda: all_keys(data.quoted_million())),
 ]

@@ -263,3 +263,16 @@ pub fn at_positions(rows: &RowSet, positions: impl IntoIterator<Item = usize>) -
     let (mut rows, mut next) = (rows.iter(), 0);
     ascending(positions.into_iter().filter_map(|at| rows.nth(at - std::mem::replace(&mut next, at + 1))))
 }
+
+/// `wanted` from among the `held` columns, of which `read` reads those at the given positions.
+pub fn read_by_name(
+    held: &[FieldRef],
+    wanted: &[FieldRef],
+    rows: usize,
+    read: impl FnOnce(Vec<usize>) -> Result<Vec<ArrayRef>>,
+) -> Result<Vec<ArrayRef>> {
+    let places = positions(held, wanted);
+    let found = read(places.iter().flatten().copied().collect())?;
+    let mut found = found.iter();
+    wanted.iter().zip(places).map(|(field, at)| as_field(at.and_then(|_| found.next()), field, rows)).collect()
+}

@@ -8,7 +8,7 @@ use arrow::buffer::BooleanBuffer;
 use arrow::datatypes::{Field, FieldRef};
 use rayon::prelude::*;
 
-use super::{Held, Place, Places, RowSet, Rows, Wanted, as_field, at_positions, positions, select};
+use super::{Held, Place, Places, RowSet, Rows, Wanted, at_positions, read_by_name, select};
 use crate::Result;
 use crate::values::has_value;
 
@@ -31,14 +31,9 @@ impl Rows for Spooled {
 
     fn read(&self, part: usize, fields: &[FieldRef], rows: &RowSet) -> Result<Vec<ArrayRef>> {
         let held = &self.0[part];
-        let places = positions(held.schema().fields(), fields);
-        let found = select(places.iter().flatten().map(|&at| held.column(at)).collect::<Result<_>>()?, rows)?;
-        let mut found = found.iter();
-        fields
-            .iter()
-            .zip(places)
-            .map(|(field, at)| as_field(at.and_then(|_| found.next()), field, rows.len() as usize))
-            .collect()
+        read_by_name(held.schema().fields(), fields, rows.len() as usize, |columns| {
+            select(columns.into_iter().map(|at| held.column(at)).collect::<Result<_>>()?, rows)
+        })
     }
 }
 

@@ -7,7 +7,7 @@ use arrow::array::ArrayRef;
 use arrow::datatypes::{Field, FieldRef};
 use itertools::Itertools;
 use samekey_core::Result;
-use samekey_core::rows::{MAX_PART_ROWS, PART_BYTES, PART_ROWS, RowSet, Rows, as_field, positions};
+use samekey_core::rows::{MAX_PART_ROWS, PART_BYTES, PART_ROWS, RowSet, Rows, read_by_name};
 
 use super::ParquetFile;
 
@@ -37,14 +37,7 @@ impl RowGroups {
 impl ParquetFile {
     /// As [`Rows::read`], for `rows` counted from `first`.
     pub fn read_fields(&self, fields: &[FieldRef], first: u64, rows: &RowSet) -> Result<Vec<ArrayRef>> {
-        let places = positions(self.fields(), fields);
-        let found = self.read(&places.iter().flatten().copied().collect_vec(), first, rows)?;
-        let mut found = found.iter();
-        fields
-            .iter()
-            .zip(places)
-            .map(|(field, at)| as_field(at.and_then(|_| found.next()), field, rows.len() as usize))
-            .collect()
+        read_by_name(self.fields(), fields, rows.len() as usize, |columns| self.read(&columns, first, rows))
     }
 
     /// As [`Rows::encoded`], for the part that is `rows`.

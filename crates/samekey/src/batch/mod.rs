@@ -59,7 +59,9 @@ impl Piece<'_> {
     /// Those of its part's `rows` that it holds, counted from its own start.
     pub fn share(&self, rows: &RowSet) -> RowSet {
         let span = self.start..self.start + self.chunk.size();
-        if rows.contains_range(span.clone()) {
+        if self.start == 0 && rows.max() < Some(span.end) {
+            rows.clone()
+        } else if rows.contains_range(span.clone()) {
             all(self.chunk.size())
         } else {
             ascending(rows.range(span).map(|row| row - self.start))

@@ -92,7 +92,8 @@ pub(super) fn diagram(found: &Discovery) -> String {
             .collect_vec();
         let mut free = LINE / 2;
         for ((_, wanted), at) in column {
-            shapes[at].top = free.max(wanted);
+            // Staggered, so that a line which passes a column runs beside its boxes more often than behind them.
+            shapes[at].top = free.max(if depth % 2 == 1 { wanted + 6 * LINE } else { wanted.saturating_sub(5 * LINE) });
             free = shapes[at].top + shapes[at].height() + LINE;
         }
     }

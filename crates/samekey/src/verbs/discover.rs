@@ -1,5 +1,6 @@
 use std::path::{Path, PathBuf};
 
+use arrow::array::{ArrayRef, AsArray};
 use itertools::Itertools;
 use rayon::prelude::*;
 use samekey_core::discover::{Column, Discovery, Table};
@@ -110,7 +111,9 @@ fn read_tables(
             .for_each(|(name, path)| *name = longer(path));
     }
     let read = |(path, name): (&PathBuf, String)| {
-        with_dataset(path, &[], (&options.null, options.encoding.as_deref()), spool, |data| encode(name, data))
+        with_dataset(path, &[], (&options.null, options.encoding.as_deref()), spool, |data| {
+            encode(name, data, options.all)
+        })
     };
     let mut tables = Vec::new();
     for (path, table) in paths.iter().zip(paths.par_iter().zip(names).map(read).collect::<Vec<_>>()) {
@@ -138,7 +141,7 @@ fn read_tables(
 }
 
 /// The table, unless it is only a document of nested values, and what its reading passed over.
-fn encode(name: String, data: Dataset<'_>) -> Result<(Option<Table>, Vec<String>)> {
+fn encode(name: String, data: Dataset<'_>, wants_all: bool) -> Result<(Option<Table>, Vec<String>)> {
     if data.fields.iter().all(|field| field.data_type().is_nested()) {
         return Ok((None, Vec::new()));
     }
@@ -151,6 +154,17 @@ fn encode(name: String, data: Dataset<'_>) -> Result<(Option<Table>, Vec<String>
             || (data.fields[at].clone(), data.fields[at].data_type().clone()),
             |batch| batch.as_key_part(at),
         );
+        // Free text is no label, so a list of all unique combinations takes it with its outer spaces.
+        let field = match data.batch.filter(|_| wants_all && !live.is_empty()) {
+            Some(batch)
+                if is_free_text(
+                    &batch.read(0, std::slice::from_ref(&field), &live[0].iter().take(256).collect())?[0],
+                ) =>
+            {
+                batch.as_spelled(at)
+            }
+            _ => field,
+        };
         let read = |(part, rows)| Ok(data.rows.read(part, std::slice::from_ref(&field), rows)?.swap_remove(0));
         Column::new(field.name(), &kind, live.iter().enumerate().map(read).collect::<Result<_>>()?)
     };
@@ -164,4 +178,9 @@ fn encode(name: String, data: Dataset<'_>) -> Result<(Option<Table>, Vec<String>
         None => ("row", (1..=live.iter().map(|rows| rows.len()).sum()).collect()),
     };
     Ok((Some(Table { name, columns, lines, unit }), data.notes()))
+}
+
+fn is_free_text(sample: &ArrayRef) -> bool {
+    let texts = sample.as_string_opt::<i32>().into_iter().flatten().flatten();
+    texts.filter(|text| text.split_whitespace().nth(2).is_some()).count() * 2 > sample.len()
 }
