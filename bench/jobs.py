@@ -1,5 +1,6 @@
 """The jobs that samekey and its peers both run."""
 
+import csv
 import json
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -167,7 +168,7 @@ def all_keys(source: Path) -> Race:
     ours = [process([str(SAMEKEY), "discover", str(source), "--all", "--json"]) for _ in range(REPEATS)]
     answer, their_cost = peer_answer("desbordante_keys", source)
     with source.open() as lines:
-        header = next(lines).strip().split(",")
+        header = next(csv.reader(lines))
     found = json.loads(ours[0][0])["tables"][0]["candidates"]
     if sorted(sorted(map(header.index, key["columns"])) for key in found) != json.loads(answer.splitlines()[-1]):
         raise RuntimeError(f"samekey and Desbordante find different keys in {source}")
