@@ -48,9 +48,14 @@ impl Rules {
         self.sourced(&self.key)
     }
 
+    /// Whether the key has [`SOURCE`], be it from `--source` or as a column of the data.
+    pub fn has_sources(&self) -> bool {
+        self.sources || self.key.iter().any(|name| name == SOURCE)
+    }
+
     /// `columns`, led by [`SOURCE`] where the table has sources.
     pub fn sourced(&self, columns: &[String]) -> Vec<String> {
-        let lacks_source = self.sources && !columns.iter().any(|name| name == SOURCE);
+        let lacks_source = self.has_sources() && !columns.iter().any(|name| name == SOURCE);
         lacks_source.then(|| SOURCE.to_owned()).into_iter().chain(columns.iter().cloned()).collect()
     }
 

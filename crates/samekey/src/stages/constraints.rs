@@ -188,7 +188,7 @@ fn orphans(after: &After<'_>, reference: &Reference, parent: Dataset<'_>, parent
         reference.columns.0.clone(),
         reference.parent_columns.clone().map_or(parent_rules.key.clone(), |names| names.0),
     );
-    if parent_rules.sources && (run.rules().sources || ours.len() > theirs.len()) {
+    if parent_rules.has_sources() && (run.rules().has_sources() || ours.len() > theirs.len()) {
         (ours, theirs) = (run.rules().sourced(&ours), parent_rules.sourced(&theirs));
     }
     if ours.len() != theirs.len() {

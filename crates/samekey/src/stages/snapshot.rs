@@ -63,7 +63,7 @@ pub(super) fn run(
         return Ok(Places::default());
     }
     let names_source = options.source.is_some() || options.scope.iter().any(|limit| limit.column == SOURCE);
-    if run.rules().sources && !names_source && !options.scope.is_empty() {
+    if run.rules().sources && !names_source {
         notes.push("this snapshot covers every source; limit it with --source".to_owned());
     }
     if !options.scope.is_empty() {

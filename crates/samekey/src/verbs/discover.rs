@@ -96,7 +96,18 @@ fn read_tables(
     notes: &mut Vec<String>,
 ) -> Result<Vec<(PathBuf, Table)>> {
     let paths: Vec<PathBuf> = given.iter().map(|path| tables_under(path)).flatten_ok().try_collect()?;
-    let paths = paths.into_iter().unique().collect_vec();
+    // A lake that an earlier run loaded beside the files holds the same tables again.
+    let plain = |path: &Path| stem(path).replace(|letter: char| !letter.is_alphanumeric(), "_");
+    let files: std::collections::HashSet<String> =
+        paths.iter().filter(|path| path.is_file()).map(|path| plain(path)).collect();
+    let is_loaded_copy =
+        |path: &PathBuf| !given.contains(path) && path.join("_samekey").is_dir() && files.contains(&plain(path));
+    let (copies, paths): (Vec<_>, Vec<_>) = paths.into_iter().unique().partition(is_loaded_copy);
+    notes.extend(
+        copies
+            .iter()
+            .map(|path| format!("passed over {}: it is a samekey table named as one of the files", path.display())),
+    );
     let mut names = paths.iter().map(|path| stem(path)).collect_vec();
     // Equal stems are told apart by their folders, and failing that by their whole paths.
     let with_folder = |path: &Path| {
