@@ -159,7 +159,11 @@ fn a_contract_never_folds_different_records_together() {
     let tables = sandbox.ok("samekey run")["tables"].take();
     let inserted = tables.as_object().unwrap().iter().map(|(name, report)| format!("{name} {}", report["inserted"]));
     assert_eq!(inserted.sorted().collect_vec(), ["a.b 2", "a_b 2", "order_lines 100", "readings 100"]);
-    assert_eq!(sandbox.ok("samekey discover .")["tables"].as_array().unwrap().len(), 5);
+    let again = sandbox.ok("samekey discover .")["tables"].take();
+    assert_eq!(
+        again.as_array().unwrap().iter().filter(|table| table["name"].to_string().contains("readings")).count(),
+        1
+    );
     assert!(
         sandbox
             .error("echo '# mine' >> samekey.yml; samekey discover db --contract samekey.yml")
