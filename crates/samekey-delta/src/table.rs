@@ -53,7 +53,7 @@ impl DeltaTable {
         let (adds, txn) = rayon::join(|| log.files(), || log.txn());
         let txn = txn?;
         let memory = txn.map(|txn| Memory::read(root, txn)).transpose()?;
-        let mut rows = Files::new(root, adds?, partition_fields(&fields, log.partition_by()), Some(log.clone()))?;
+        let mut rows = Files::new(root, adds?, fields_named(&fields, log.partition_by()), Some(log.clone()))?;
         let mut deletes =
             Files::new(root, memory.iter().flat_map(|memory| memory.deletes.clone()).collect(), Vec::new(), None)?;
         rows.keeps_indexes = access.writes() && memory.is_some();
@@ -80,12 +80,8 @@ impl DeltaTable {
     }
 }
 
-pub(crate) fn partition_fields(fields: &Fields, partition_by: &[String]) -> Vec<FieldRef> {
-    partition_by
-        .iter()
-        .filter_map(|name| fields.iter().find(|field| names::same(field.name(), name)))
-        .cloned()
-        .collect()
+pub(crate) fn fields_named(fields: &Fields, wanted: &[String]) -> Vec<FieldRef> {
+    wanted.iter().filter_map(|name| fields.iter().find(|field| names::same(field.name(), name))).cloned().collect()
 }
 
 /// A new table needs a folder of its own, since a vacuum would erase any other data in it.

@@ -17,7 +17,7 @@ use crate::data::{DataFile, resolve};
 use crate::lock::{Access, Locks};
 use crate::log::{APP, Action, LOG, Log, Remove, commit_path, version_of};
 use crate::memory::{DELETES, LEDGERS, Memory, STATES, state_name};
-use crate::table::partition_fields;
+use crate::table::fields_named;
 use crate::write::{NewFile, Writer, commit_info, layout, publish};
 
 const USUAL_RETENTION: Duration = Duration::from_secs(7 * 24 * 60 * 60);
@@ -89,7 +89,7 @@ fn compact(table: &DeltaTable, dry_run: bool, done: &mut Vacuumed) -> Result<boo
         return Ok(true);
     }
     let version = table.next_version();
-    let key = partition_fields(&table.fields, &table.state().map(|state| state.rules.full_key()).unwrap_or_default());
+    let key = fields_named(&table.fields, &table.state().map(|state| state.rules.full_key()).unwrap_or_default());
     let writer = Writer {
         log: table.log.as_deref(),
         folder: "",

@@ -12,12 +12,12 @@ use samekey_core::{Error, Result};
 use samekey_io::parquet::Slice;
 
 use crate::DeltaTable;
-use crate::table::partition_fields;
+use crate::table::fields_named;
 
 pub(crate) fn check(table: &DeltaTable, changes: &Changes<'_>) -> Result<()> {
     let unsupported = |reason: String| Err(Error::UnsupportedTable { table: table.root.display().to_string(), reason });
     let by =
-        partition_fields(changes.fields, if table.log.is_some() { table.partition_by() } else { changes.partition_by });
+        fields_named(changes.fields, if table.log.is_some() { table.partition_by() } else { changes.partition_by });
     if let Some(field) = by.iter().find(|field| field.data_type().is_nested() || *field.data_type() == DataType::Binary)
     {
         let problem = format!("cannot use `{}`, which is a {}", field.name(), type_name(field.data_type()));

@@ -27,7 +27,7 @@ use crate::DeltaTable;
 use crate::data::{DataFile, vector};
 use crate::log::{Action, Add, Definition, PartitionValues, loosened, now};
 use crate::memory::DELETES;
-use crate::table::partition_fields;
+use crate::table::fields_named;
 
 /// A load that rewrites for longer than this is told of deletion vectors.
 const LONG: Duration = Duration::from_secs(2);
@@ -45,7 +45,7 @@ pub(crate) fn commit_info(operation: &str, parameters: serde_json::Value) -> Act
 pub(crate) fn commit(table: &DeltaTable, changes: &Changes<'_>) -> Result<Commit> {
     let (started, version) = (Instant::now(), table.next_version());
     let partition_by = if table.log.is_some() { table.partition_by() } else { changes.partition_by };
-    let by = partition_fields(changes.fields, partition_by);
+    let by = fields_named(changes.fields, partition_by);
     let patched = Patched::new(table.rows(), changes);
     let inserted = count(changes.inserts)?;
     let mut edit = Edit::new(table, changes, &patched, layout::file_rows(table.row_count() + inserted))?;
@@ -139,7 +139,7 @@ impl<'a> Edit<'a> {
             .zip(changes.fields)
             .positions(|(old, new)| old.data_type() != new.data_type())
             .collect_vec();
-        let by = positions(changes.fields, &partition_fields(changes.fields, table.partition_by()));
+        let by = positions(changes.fields, &fields_named(changes.fields, table.partition_by()));
         let by = by.into_iter().flatten().collect_vec();
         let removed = |part: usize| changes.removed.get(part).cloned().unwrap_or_default();
 

@@ -102,7 +102,7 @@ pub(crate) struct Dataset<'a> {
 impl Dataset<'_> {
     /// What was passed over in reading it.
     pub fn notes(&self) -> Vec<String> {
-        self.batch.iter().flat_map(|batch| batch.inputs).flat_map(|input| input.notes.clone()).collect()
+        self.batch.map(Batch::notes).unwrap_or_default()
     }
 }
 

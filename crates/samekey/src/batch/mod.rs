@@ -145,6 +145,11 @@ impl<'a> Batch<'a> {
         positions.iter().map(|&at| self.fields[at].clone()).collect()
     }
 
+    /// What was passed over in reading the inputs.
+    pub fn notes(&self) -> Vec<String> {
+        self.inputs.iter().flat_map(|input| input.notes.clone()).collect()
+    }
+
     /// What messages call all the inputs.
     pub fn name(&self) -> String {
         if let [only] = self.inputs { only.name.clone() } else { "the data".to_owned() }

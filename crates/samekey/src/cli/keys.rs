@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 use samekey::{Discovery, TableKeys};
-use samekey_core::report::{counted, thousands};
+use samekey_core::report::counted;
 use samekey_core::values::personal;
 
 const OTHERS_SHOWN: usize = 2;
@@ -56,5 +56,5 @@ fn table_in_words(found: &Discovery, table: &TableKeys, lists_all: bool) -> Stri
     }
     lines.extend(table.notes.iter().map(|note| ("note", note.clone())));
     let lines = lines.iter().map(|(label, text)| format!("\n  {label:<9} {text}")).join("");
-    format!("{}: {key} ({} {}){lines}", table.name, thousands(table.rows), if table.rows == 1 { "row" } else { "rows" })
+    format!("{}: {key} ({}){lines}", table.name, counted(table.rows, "row"))
 }

@@ -5,7 +5,7 @@ use itertools::Itertools;
 use rayon::prelude::*;
 use samekey_core::plan::{Comparison, Policy};
 use samekey_core::report::{Code, listed};
-use samekey_core::rows::{Places, Rows, Spooled, Subset};
+use samekey_core::rows::{Places, Rows, Spooled, Subset, count};
 use samekey_core::rules::SOURCE;
 use samekey_core::values::has_value;
 use samekey_core::{Result, names};
@@ -80,7 +80,7 @@ pub(super) fn better(run: &Run<'_>, breaches: &[Breach]) -> Result<Option<Better
                 .filter(|breach| matches!(breach.code, Code::Collision | Code::Tie | Code::RepeatedKey))
                 .map(|breach| breach.rows)
                 .sum();
-            if lost * 1000 < Subset::whole(&run.batch)?.count() { Ok(None) } else { search.longer_key(&run.key) }
+            if lost * 1000 < count(&run.batch)? { Ok(None) } else { search.longer_key(&run.key) }
         }
     }
 }
@@ -110,10 +110,8 @@ impl<'a> Search<'a> {
             }
             let values =
                 first.map(|part| batch.read(part, std::slice::from_ref(field), &sample.live[part])).transpose()?;
-            let Some(values) = values.map_or(Some(arrow::array::new_empty_array(data_type)), |mut values| values.pop())
-            else {
-                continue;
-            };
+            let values =
+                values.map_or_else(|| arrow::array::new_empty_array(data_type), |mut values| values.swap_remove(0));
             if has_value(&values).count_set_bits() < values.len() || personal_rows(name, &values)?.is_some() {
                 continue;
             }
@@ -148,13 +146,10 @@ impl<'a> Search<'a> {
 
     fn holds(&self, key: &[usize], version: &[usize]) -> Result<bool> {
         let batch = &self.run.batch;
-        let is_filled = || {
-            Ok::<_, samekey_core::Error>(
-                Subset::whole(batch)?.filled(&batch.fields_at(&[key, version].concat()))?.count()
-                    == Subset::whole(batch)?.count(),
-            )
-        };
-        Ok(self.lost(&self.sample, key, version)? == 0 && is_filled()? && self.lost(batch, key, version)? == 0)
+        let parts = batch.fields_at(&[key, version].concat());
+        Ok(self.lost(&self.sample, key, version)? == 0
+            && Subset::whole(batch)?.filled(&parts)?.count() == count(batch)?
+            && self.lost(batch, key, version)? == 0)
     }
 
     fn named(&self, columns: &[usize]) -> Vec<String> {

@@ -17,7 +17,7 @@ use crate::explain::{self, Breach, EXAMPLES, Fix, spelled};
 pub(crate) fn run(job: &Job<'_>, labels_only: bool) -> Result<Option<Checked>> {
     let nothing = NoTable::default();
     let (run, mut breaches) = settle::run(job, &nothing)?;
-    let notes = job.inputs.iter().flat_map(|input| input.notes.clone()).collect();
+    let notes = run.batch.notes();
     let mut checked = Checked { rows: count(&run.batch)?, notes, ..Checked::default() };
     let mut lookalikes = None;
     if breaches.is_empty() {

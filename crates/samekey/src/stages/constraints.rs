@@ -10,7 +10,7 @@ use samekey_core::rows::{Bucket, Chain, Meeting, Place, Places, Rows, Side, Spoo
 use samekey_core::rules::Reference;
 use samekey_core::{Error, Result, names};
 
-use super::settle::resolved;
+use super::settle::parent_path;
 use super::{Outcome, Run};
 use crate::batch::{Dataset, with_dataset};
 use crate::explain::{Breach, EXAMPLES, Fix, spelled};
@@ -154,7 +154,7 @@ pub(super) fn check_new_rows(run: &Run<'_>, outcome: &Outcome) -> Result<Vec<Bre
         }
     }
     for reference in &rules.references {
-        let path = resolved(&resolved(&run.job.options.into).join(&reference.parent));
+        let path = parent_path(&run.job.options.into, reference);
         if run.job.unchecked.contains(&path) {
             continue;
         }

@@ -23,7 +23,7 @@ use samekey_core::rules::Rules;
 use samekey_core::store::{Changes, Commit, Receipt, State, Store};
 use samekey_io::read::Input;
 pub(crate) use screen::personal_rows;
-pub(crate) use settle::{resolved, state_after};
+pub(crate) use settle::{parent_path, resolved, state_after};
 use xxhash_rust::xxh3::xxh3_128;
 
 use crate::batch::Batch;
@@ -126,7 +126,7 @@ pub(crate) fn attempt(job: &Job<'_>, store: &dyn Store) -> Result<Option<Report>
     let (run, mut breaches) = settle::run(job, store)?;
     let mut report = Report::default();
     (report.counts.read, report.rows) = (count(&run.batch)?, store.row_count());
-    report.notes = job.inputs.iter().flat_map(|input| input.notes.clone()).collect();
+    report.notes = run.batch.notes();
     if !breaches.is_empty() {
         return refuse(&run, report, &breaches);
     }

@@ -31,6 +31,11 @@ pub(crate) fn resolved(path: &Path) -> PathBuf {
     resolved
 }
 
+/// Where the parent is of a reference that `table` remembers.
+pub(crate) fn parent_path(table: &Path, reference: &Reference) -> PathBuf {
+    resolved(&resolved(table).join(&reference.parent))
+}
+
 /// What the table will remember after this load, and how this load's source is read.
 pub(crate) fn state_after(options: &Load, store: &dyn Store) -> Result<(State, Reading)> {
     check_options(options)?;
@@ -63,7 +68,7 @@ pub(crate) fn state_after(options: &Load, store: &dyn Store) -> Result<(State, R
         options
             .rejects
             .as_deref()
-            .is_some_and(|rejects| resolved(rejects).starts_with(resolved(&resolved(&options.into).join(&rule.parent))))
+            .is_some_and(|rejects| resolved(rejects).starts_with(parent_path(&options.into, rule)))
     };
     if state.rules.references.iter().any(holds_rejects) {
         return Err(Error::usage("--rejects", "needs a file of its own, and this is a parent of the table"));

@@ -7,7 +7,7 @@ use arrow::buffer::BooleanBuffer;
 use arrow::compute::kernels::cmp::not_distinct;
 use itertools::Itertools;
 use samekey_core::report::{Code, counted, thousands};
-use samekey_core::rows::{Places, Rows, Subset};
+use samekey_core::rows::{Places, Rows, Subset, count};
 use samekey_core::rules::{Assignment, SOURCE};
 use samekey_core::values::{Mode, convert, type_name};
 use samekey_core::{Error, Result};
@@ -67,7 +67,7 @@ pub(super) fn run(
         notes.push("this snapshot covers every source; limit it with --source".to_owned());
     }
     if !options.scope.is_empty() {
-        let outside = Subset::whole(&run.batch)?.count() - in_scope(run, &run.batch)?.count();
+        let outside = count(&run.batch)? - in_scope(run, &run.batch)?.count();
         notes.extend((outside > 0).then(|| format!("the data has {} outside the scope", counted(outside, "row"))));
     }
     for breach in breaches.iter_mut().filter(|breach| breach.places.iter().any(|place| keyless.contains(place))) {

@@ -31,7 +31,7 @@ pub(crate) fn run<'a>(job: &'a Job<'a>, nothing: &'a dyn Store) -> Result<(Run<'
     report.status = if breaches.is_empty() { Status::Ok } else { Status::Refused };
     (report.counts.read, report.rows) = (read, if breaches.is_empty() { kept.len() } else { read });
     report.findings = explain::findings(&run, &breaches, true)?;
-    report.notes = job.inputs.iter().flat_map(|input| input.notes.clone()).collect();
+    report.notes = run.batch.notes();
     Ok((run, kept, report))
 }
 

@@ -13,7 +13,7 @@ use serde::Serialize;
 use super::Verb;
 use crate::batch::{locations, read_all, refuse_malformed};
 use crate::options::scratch;
-use crate::stages::{Job, audit, resolved, state_after};
+use crate::stages::{Job, audit, parent_path, state_after};
 use crate::{Check, Load};
 
 /// What a check found.
@@ -81,10 +81,8 @@ pub(super) fn take_table_rules(options: &mut Load, with_constraints: bool) -> Re
         return Ok(());
     };
     if with_constraints && options.key.is_empty() && options.unique.is_empty() && options.references.is_empty() {
-        let from_here = |rule: &Reference| Reference {
-            parent: resolved(&resolved(path).join(&rule.parent)).display().to_string(),
-            ..rule.clone()
-        };
+        let from_here =
+            |rule: &Reference| Reference { parent: parent_path(path, rule).display().to_string(), ..rule.clone() };
         (options.unique, options.references) = (rules.unique.clone(), rules.references.iter().map(from_here).collect());
     }
     if options.key.is_empty() {
