@@ -7,6 +7,7 @@ from functools import cache
 from pathlib import Path
 
 import duckdb
+import polars as pl
 
 WORK = Path(__file__).resolve().parent / "work"
 KEY = ["l_orderkey", "l_linenumber"]
@@ -103,3 +104,10 @@ def small_files() -> Path:
             (draft / f"{number:04}.csv").write_text(header + "".join(lines[number * 200 : (number + 1) * 200]))
         draft.rename(folder)
     return folder
+
+
+def workbook() -> Path:
+    path = WORK / "orders.xlsx"
+    if not path.exists():
+        pl.read_parquet(orders("parquet"), n_rows=200_000).write_excel(path, float_precision=2)
+    return path

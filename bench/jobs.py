@@ -164,6 +164,16 @@ def dedupe() -> Race:
     )
 
 
+def workbook() -> Race:
+    source = data.workbook()
+    rival = (None, lambda table: peer("polars_workbook", table, source))
+    return race(
+        lambda table: samekey("load", source, "--into", table, "--key", "o_orderkey"),
+        None,
+        {"Polars read_excel, write_delta": rival},
+    )
+
+
 def all_keys(source: Path) -> Race:
     ours = [process([str(SAMEKEY), "discover", str(source), "--all", "--json"]) for _ in range(REPEATS)]
     answer, their_cost = peer_answer("desbordante_keys", source)
@@ -199,6 +209,7 @@ JOBS = [
     ),
     Job("first load, 2M rows of gzip CSV", 1, lambda: first_load(data.variant("two.csv.gz", "*", 2_000_000))),
     Job("first load, 1M rows in 5,000 files", 1, lambda: first_load(data.small_files())),
+    Job("first load, a workbook of 200,000 rows", 1, workbook),
     Job("upsert 60,000 rows, every column changed", 1, lambda: merge(data.batch(60_000, data.EVERY_COLUMN))),
     Job("upsert 60,000 rows, 10% deletes", 1, with_deletes),
     Job("upsert 60,000 rows, --version-by", 1, with_versions),

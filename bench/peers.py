@@ -29,6 +29,10 @@ def polars_load(target: str, source: str) -> None:
     scan(source).sink_delta(target)
 
 
+def polars_workbook(target: str, source: str) -> None:
+    pl.read_excel(source).write_delta(target)
+
+
 def deltalake_load(target: str, source: str) -> None:
     write_deltalake(target, pq.read_table(source) if source.endswith(".parquet") else scan(source).collect())
 

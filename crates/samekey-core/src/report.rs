@@ -188,6 +188,9 @@ pub struct Report {
     /// For one table of a contract, the error that stopped it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub message: Option<String>,
+    /// For a workbook of master data, the report of each table. The counts above are then their sums.
+    #[serde(skip_serializing_if = "indexmap::IndexMap::is_empty")]
+    pub tables: indexmap::IndexMap<String, Report>,
     /// Advice that is not about the data.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub notes: Vec<String>,

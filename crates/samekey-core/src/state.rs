@@ -26,6 +26,20 @@ pub struct State {
     pub secret: Option<String>,
     /// Whether a lookup has ever added a member to it.
     pub has_placeholders: bool,
+    /// What it holds, if it is a table of master data.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub entity: Option<Entity>,
+}
+
+/// A type of entity in master data.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Entity {
+    /// As its markers spell it: `Site` for `_opSite`.
+    pub name: String,
+    /// The properties that store its business key.
+    pub key: Vec<String>,
+    /// The types that it refers to.
+    pub parents: Vec<String>,
 }
 
 impl State {
@@ -37,6 +51,7 @@ impl State {
         let (ours, theirs) = (&self.timeline, &later.timeline);
         (&self.rules, &self.readings, self.issued, declared(self))
             == (&later.rules, &later.readings, later.issued, declared(later))
+            && self.entity == later.entity
             && (ours.stated, &ours.snapshots) == (theirs.stated, &theirs.snapshots)
     }
 

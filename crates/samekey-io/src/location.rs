@@ -22,6 +22,12 @@ pub enum Format {
     Parquet,
     /// Arrow IPC.
     Arrow,
+    /// An Excel workbook.
+    Xlsx,
+    /// An Excel workbook of before 2007, which is only read.
+    Xls,
+    /// An OpenDocument spreadsheet, which is only read.
+    Ods,
 }
 
 impl FromStr for Format {
@@ -35,8 +41,11 @@ impl FromStr for Format {
             "json" => Self::Json,
             "parquet" | "pq" => Self::Parquet,
             "arrow" | "arrows" | "ipc" | "feather" => Self::Arrow,
+            "xlsx" => Self::Xlsx,
+            "xls" => Self::Xls,
+            "ods" => Self::Ods,
             _ => {
-                let expected = "csv, tsv, jsonl, json, parquet or arrow";
+                let expected = "csv, tsv, jsonl, json, parquet, arrow or xlsx";
                 return Err(Error::Syntax { given: given.to_owned(), expected });
             }
         })
@@ -50,15 +59,34 @@ impl Format {
         let plain = name.strip_suffix(".gz").or_else(|| name.strip_suffix(".zst")).unwrap_or(&name);
         plain.rsplit_once('.')?.1.parse().ok()
     }
+
+    /// Whether its files have sheets.
+    pub fn is_workbook(self) -> bool {
+        matches!(self, Self::Xlsx | Self::Xls | Self::Ods)
+    }
+}
+
+/// The workbook and the sheet that `book.xlsx#Sheet` names, unless it is itself the name of a file.
+pub fn split_sheet(given: &Path) -> Option<(&Path, &str)> {
+    let text = given.to_str().filter(|text| text.contains('#') && !given.exists())?;
+    let mut splits = text.match_indices('#').map(|(at, _)| (Path::new(&text[..at]), &text[at + 1..]));
+    splits.find(|(book, _)| {
+        Format::of(book).is_some_and(Format::is_workbook)
+            || book.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("xlsm"))
+    })
 }
 
 /// One place that rows come from.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone)]
 pub enum Location {
     /// Standard input.
     Stdin,
+    /// All that standard input held, in a temporary file with no name.
+    Drained(std::sync::Arc<std::fs::File>),
     /// A file, and the values that Hive-style `column=value` folders give its rows.
     File(PathBuf, Vec<(String, Option<String>)>),
+    /// A sheet of a workbook.
+    Sheet(PathBuf, String),
     /// A Delta table, or a table of a database.
     Table(PathBuf),
 }
@@ -74,6 +102,12 @@ impl Location {
         let text = given.to_string_lossy();
         if text == "-" {
             return Ok(vec![Self::Stdin]);
+        }
+        if let Some((books, sheet)) = split_sheet(given) {
+            return Ok(Self::expand(books)?
+                .iter()
+                .map(|book| Self::Sheet(book.path().into(), sheet.to_owned()))
+                .collect());
         }
         match std::fs::metadata(given) {
             Ok(_) if is_delta_table(given) => Ok(vec![Self::Table(given.into())]),
@@ -97,17 +131,34 @@ impl Location {
         }
     }
 
+    /// If it is standard input, waits for the end of that.
+    pub fn drain(&mut self) -> Result<()> {
+        if matches!(self, Self::Stdin) {
+            let copied = tempfile::tempfile().and_then(|mut file| {
+                std::io::copy(&mut std::io::stdin(), &mut file)?;
+                std::io::Seek::rewind(&mut file).map(|()| file)
+            });
+            *self = Self::Drained(copied.map_err(Error::io("read", Path::new("standard input")))?.into());
+        }
+        Ok(())
+    }
+
     /// Its path, or `-`.
     pub fn path(&self) -> &Path {
         match self {
-            Self::Stdin => Path::new("-"),
-            Self::File(path, _) | Self::Table(path) => path,
+            Self::Stdin | Self::Drained(_) => Path::new("-"),
+            Self::File(path, _) | Self::Sheet(path, _) | Self::Table(path) => path,
         }
     }
 
-    /// What messages call it.
+    /// Its sheet, if it names one.
+    pub fn sheet(&self) -> Option<&str> {
+        if let Self::Sheet(_, sheet) = self { Some(sheet) } else { None }
+    }
+
+    /// What messages call its file or table.
     pub fn name(&self) -> String {
-        if *self == Self::Stdin { "standard input".to_owned() } else { self.path().display().to_string() }
+        if self.path() == "-" { "standard input".to_owned() } else { self.path().display().to_string() }
     }
 }
 
@@ -145,9 +196,11 @@ fn matches(pattern: &str) -> Result<Vec<Location>> {
     Ok(found)
 }
 
-/// The data files under a folder. Names that start with `.` or `_` are other programs' bookkeeping.
+/// The data files under a folder. Names that start with `.`, `_` or `~$` are other programs' bookkeeping.
 fn folder(root: &Path) -> Result<Vec<Location>> {
-    let is_hidden = |entry: &walkdir::DirEntry| matches!(entry.file_name().as_encoded_bytes(), [b'.' | b'_', ..]);
+    let is_hidden = |entry: &walkdir::DirEntry| {
+        matches!(entry.file_name().as_encoded_bytes(), [b'.' | b'_', ..] | [b'~', b'$', ..])
+    };
     let walk = WalkDir::new(root).min_depth(1).follow_links(true).sort_by_file_name();
     let mut found = Vec::new();
     for entry in walk.into_iter().filter_entry(|entry| !is_hidden(entry)) {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use clap::Args;
 use samekey_core::report::Code;
 use samekey_core::rules::{Assignment, Columns, Formula, Keep, Lookup, Reference};
-use samekey_core::values::Moment;
+use samekey_core::values::{DateOrder, DecimalMark, Moment};
 use samekey_core::{Error, Result};
 use samekey_io::{Format, Scratch};
 use samekey_sql::Dialect;
@@ -16,13 +16,25 @@ const READING: &str = "Reading";
 const THIS_LOAD: &str = "This load";
 const LAYOUT: &str = "Table layout";
 
+/// How to read dates and numbers, where the data does not show it.
+#[derive(Debug, Clone, Copy, Default, Args)]
+#[command(about = None, long_about = None)]
+pub struct Notation {
+    /// How to read a date such as 03/04/2026: dmy, mdy or ymd
+    #[arg(long, value_name = "ORDER", help_heading = READING)]
+    pub date_order: Option<DateOrder>,
+    /// What stands before the decimals in a number such as 1,234: comma or point
+    #[arg(long, value_name = "MARK", help_heading = READING)]
+    pub decimal: Option<DecimalMark>,
+}
+
 /// The options of [`load`](crate::load). Fill in what you need, and end with `..Load::default()`.
 #[derive(Debug, Clone, Default, Args)]
 pub struct Load {
     /// Files, folders, globs or tables to load; - is standard input
     #[arg(required = true)]
     pub data: Vec<PathBuf>,
-    /// A Delta table's folder, or a database's table such as postgres://host/db#orders; made if need be
+    /// A Delta table's folder, a database's table such as postgres://host/db#orders, or a folder for master data
     #[arg(long, value_name = "TABLE")]
     pub into: PathBuf,
 
@@ -78,6 +90,12 @@ pub struct Load {
     /// The encoding of text that is not UTF-8, such as windows-1252
     #[arg(long, value_name = "NAME", help_heading = READING)]
     pub encoding: Option<String>,
+    /// How to read dates and numbers
+    #[command(flatten)]
+    pub notation: Notation,
+    /// A workbook whose second rows hold the markers of a master data workbook's columns
+    #[arg(long, value_name = "FILE", help_heading = READING)]
+    pub template: Option<PathBuf>,
 
     /// The system that the data comes from; adds _source as the key's first part
     #[arg(long, value_name = "NAME", help_heading = THIS_LOAD)]
@@ -143,11 +161,14 @@ pub struct Delete {
     #[arg(long, value_name = "THEIRS=OURS")]
     pub rename: Vec<Assignment>,
     /// Text that means null, such as NA
-    #[arg(long, value_name = "TEXT")]
+    #[arg(long, value_name = "TEXT", help_heading = READING)]
     pub null: Vec<String>,
     /// The encoding of text that is not UTF-8, such as windows-1252
-    #[arg(long, value_name = "NAME")]
+    #[arg(long, value_name = "NAME", help_heading = READING)]
     pub encoding: Option<String>,
+    /// How to read dates and numbers
+    #[command(flatten)]
+    pub notation: Notation,
     /// Write rows that break a rule here, and delete the rest
     #[arg(long, value_name = "FILE")]
     pub rejects: Option<PathBuf>,
@@ -187,11 +208,14 @@ pub struct Discover {
     #[arg(long, value_name = "FILE")]
     pub dbt: Option<PathBuf>,
     /// Text that means null, such as NA
-    #[arg(long, value_name = "TEXT")]
+    #[arg(long, value_name = "TEXT", help_heading = READING)]
     pub null: Vec<String>,
     /// The encoding of text that is not UTF-8, such as windows-1252
-    #[arg(long, value_name = "NAME")]
+    #[arg(long, value_name = "NAME", help_heading = READING)]
     pub encoding: Option<String>,
+    /// How to read dates and numbers
+    #[command(flatten)]
+    pub notation: Notation,
     /// Report what would happen, and write nothing
     #[arg(long)]
     pub dry_run: bool,
@@ -216,11 +240,14 @@ pub struct Check {
     #[arg(long, value_name = "CODE", value_delimiter = ',')]
     pub allow: Vec<Code>,
     /// Text that means null, such as NA
-    #[arg(long, value_name = "TEXT")]
+    #[arg(long, value_name = "TEXT", help_heading = READING)]
     pub null: Vec<String>,
     /// The encoding of text that is not UTF-8, such as windows-1252
-    #[arg(long, value_name = "NAME")]
+    #[arg(long, value_name = "NAME", help_heading = READING)]
     pub encoding: Option<String>,
+    /// How to read dates and numbers
+    #[command(flatten)]
+    pub notation: Notation,
     /// The most memory to use, such as 1GiB [default: half of what there is]
     #[arg(long, value_name = "SIZE", value_parser = size)]
     pub memory: Option<u64>,
@@ -266,11 +293,14 @@ pub struct Dedupe {
     #[arg(long = "type", value_name = "COL=TYPE")]
     pub types: Vec<Assignment>,
     /// Text that means null, such as NA
-    #[arg(long, value_name = "TEXT")]
+    #[arg(long, value_name = "TEXT", help_heading = READING)]
     pub null: Vec<String>,
     /// The encoding of text that is not UTF-8, such as windows-1252
-    #[arg(long, value_name = "NAME")]
+    #[arg(long, value_name = "NAME", help_heading = READING)]
     pub encoding: Option<String>,
+    /// How to read dates and numbers
+    #[command(flatten)]
+    pub notation: Notation,
     /// Report what would happen, and write nothing
     #[arg(long)]
     pub dry_run: bool,
@@ -295,12 +325,12 @@ pub struct Run {
 /// The options of [`export`](crate::export).
 #[derive(Debug, Clone, Default, Args)]
 pub struct Export {
-    /// A table, or any data that load takes
+    /// A table, a folder of master data, or any data that load takes
     pub table: PathBuf,
     /// The file to write, whose ending gives the format [default: standard output]
     #[arg(long, value_name = "FILE")]
     pub out: Option<PathBuf>,
-    /// csv (the default), tsv, jsonl, json, parquet or arrow
+    /// csv (the default), tsv, jsonl, json, parquet, arrow or xlsx
     #[arg(long)]
     pub format: Option<Format>,
     /// Write a history's records as they were at this time, without the columns that history adds
@@ -312,6 +342,15 @@ pub struct Export {
     /// In place of the rows, write each durable key that a merge retired, with the one that it leads to
     #[arg(long, conflicts_with = "as_of")]
     pub retired: bool,
+    /// Text that means null, such as NA
+    #[arg(long, value_name = "TEXT", help_heading = READING)]
+    pub null: Vec<String>,
+    /// The encoding of text that is not UTF-8, such as windows-1252
+    #[arg(long, value_name = "NAME", help_heading = READING)]
+    pub encoding: Option<String>,
+    /// How to read dates and numbers
+    #[command(flatten)]
+    pub notation: Notation,
     /// Count the rows, and write nothing
     #[arg(long)]
     pub dry_run: bool,
@@ -333,11 +372,14 @@ pub struct Rekey {
     #[arg(long, value_name = "TIME")]
     pub at: Option<Moment>,
     /// Text that means null, such as NA
-    #[arg(long, value_name = "TEXT")]
+    #[arg(long, value_name = "TEXT", help_heading = READING)]
     pub null: Vec<String>,
     /// The encoding of text that is not UTF-8, such as windows-1252
-    #[arg(long, value_name = "NAME")]
+    #[arg(long, value_name = "NAME", help_heading = READING)]
     pub encoding: Option<String>,
+    /// How to read dates and numbers
+    #[command(flatten)]
+    pub notation: Notation,
     /// Accept one kind of finding, such as orphan
     #[arg(long, value_name = "CODE", value_delimiter = ',')]
     pub allow: Vec<Code>,
@@ -390,11 +432,14 @@ pub struct Sql {
     #[arg(long, value_name = "NAME", required = true)]
     pub dialect: Option<Dialect>,
     /// Text that means null, such as NA
-    #[arg(long, value_name = "TEXT")]
+    #[arg(long, value_name = "TEXT", help_heading = READING)]
     pub null: Vec<String>,
     /// The encoding of text that is not UTF-8, such as windows-1252
-    #[arg(long, value_name = "NAME")]
+    #[arg(long, value_name = "NAME", help_heading = READING)]
     pub encoding: Option<String>,
+    /// How to read dates and numbers
+    #[command(flatten)]
+    pub notation: Notation,
 }
 
 impl Load {

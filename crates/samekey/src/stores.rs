@@ -26,7 +26,21 @@ pub(crate) fn check_is_path(what: &'static str, path: &Path) -> Result<()> {
         || text.split_once('#').is_some_and(|(file, _)| Path::new(file).is_file())
         || text.split(' ').any(|word| word.starts_with("password="));
     let advice = "looks like a database; those are written as postgres://user@host/db#table or sqlite:file.db#table, and filled by `samekey load`";
-    (!is_meant_otherwise || path.exists()).then_some(()).ok_or_else(|| Error::usage(what, advice))
+    (!is_meant_otherwise || path.exists() || samekey_io::split_sheet(path).is_some())
+        .then_some(())
+        .ok_or_else(|| Error::usage(what, advice))
+}
+
+/// Fails if writing `out` would replace a workbook among the `data`, and so lose its other sheets and its formulas.
+pub(crate) fn check_spares_workbooks(out: &Path, data: &[PathBuf]) -> Result<()> {
+    let mut books = data.iter().map(|path| samekey_io::split_sheet(path).map_or(path.as_path(), |(book, _)| book));
+    let is_replaced = samekey_io::Format::of(out).is_some_and(samekey_io::Format::is_workbook)
+        && books.any(|book| resolved(book) == resolved(out));
+    if is_replaced {
+        Err(Error::usage("--out", "would replace the workbook that is read, with all its sheets; choose another name"))
+    } else {
+        Ok(())
+    }
 }
 
 /// Opens the newest version. Unless `access` is [`Access::Read`], there need be no table yet.

@@ -43,6 +43,8 @@ mod seen {
     pub const BLANK: u16 = 1 << 9;
     pub const LIST: u16 = 1 << 10;
     pub const OBJECT: u16 = 1 << 11;
+    /// A spreadsheet's error, which says nothing of the type.
+    pub const ERROR: u16 = 1 << 12;
     pub const NUMERIC: u16 = NUMBER | FLOAT | NON_FINITE;
 }
 
@@ -121,6 +123,7 @@ impl Profile {
                 self.add_number(number, number.label_like);
             }
             Some(b'0'..=b'9') => self.add_string(cell),
+            Some(b'#') if super::is_error(cell) => self.seen |= seen::ERROR,
             _ if cell == "NA" => self.seen |= seen::NA,
             _ if parse_non_finite(cell).is_some() => self.seen |= seen::NON_FINITE,
             _ if super::convert::parse_boolean(cell).is_some() => self.seen |= seen::BOOLEAN,
@@ -223,6 +226,16 @@ impl Profile {
         self.seen & seen::NUMERIC != 0
     }
 
+    /// Whether any value was neither a number, a truth value nor an ISO 8601 time.
+    pub fn has_text(&self) -> bool {
+        self.seen & seen::TEXT != 0
+    }
+
+    /// Whether any value was a spreadsheet's error.
+    pub fn has_errors(&self) -> bool {
+        self.seen & seen::ERROR != 0
+    }
+
     /// The decimals to show so that 12.50 is not written back as 12.5.
     pub fn padded_scale(&self) -> u8 {
         self.padded_scale.min(MAX_DIGITS) as u8
@@ -245,7 +258,7 @@ impl Profile {
 
     /// The type that all values suggest. A double is only a guess until [`Self::fits`] or a trial says so.
     pub fn natural_type(&self) -> DataType {
-        let only = |kinds: u16| self.seen & !(kinds | seen::BLANK) == 0 && self.seen & kinds != 0;
+        let only = |kinds: u16| self.seen & !(kinds | seen::BLANK | seen::ERROR) == 0 && self.seen & kinds != 0;
         let scale = self.scale.max(self.padded_scale);
         match () {
             () if self.has_numbers() && only(seen::NUMERIC | seen::NA) => match self.whole_digits + scale {
@@ -302,9 +315,9 @@ impl Profile {
         }
     }
 
-    /// Whether every value is sure to fit. If not, only trying them tells.
+    /// Whether every value but a spreadsheet's errors is sure to fit. If not, only trying them tells.
     pub fn fits(&self, data_type: &DataType) -> bool {
-        let only = |kinds: u16| self.seen & !(kinds | seen::BLANK) == 0;
+        let only = |kinds: u16| self.seen & !(kinds | seen::BLANK | seen::ERROR) == 0;
         match data_type {
             _ if self.is_empty() => true,
             DataType::Utf8 => true,

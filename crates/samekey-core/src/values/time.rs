@@ -1,4 +1,4 @@
-//! ISO 8601 dates and times. Other spellings can be read in more than one way, and stay text.
+//! ISO 8601 dates and times.
 
 use chrono::{Datelike, NaiveDate};
 

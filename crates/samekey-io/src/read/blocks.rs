@@ -10,6 +10,7 @@ use rayon::prelude::*;
 use samekey_core::{Error, Result};
 use xxhash_rust::xxh3::Xxh3Default;
 
+use super::csv::Padding;
 use super::{Chunk, Stream};
 
 /// Small enough to stay in a core's cache while each column is picked out of it.
@@ -44,12 +45,14 @@ pub(super) struct Blocks<'a> {
     pub pending: Vec<u8>,
     pub at_end: bool,
     digest: Xxh3Default,
+    padding: Option<Padding>,
 }
 
 impl<'a> Blocks<'a> {
     /// Reads far enough to see how the text starts.
     pub fn open(name: &'a str, source: Stream<'a>) -> Result<Self> {
-        let mut blocks = Self { name, source, pending: Vec::new(), at_end: false, digest: Xxh3Default::new() };
+        let mut blocks =
+            Self { name, source, pending: Vec::new(), at_end: false, digest: Xxh3Default::new(), padding: None };
         blocks.fill(1 << 14)?;
         blocks.fill(BLOCK_BYTES)?;
         Ok(blocks)
@@ -64,8 +67,19 @@ impl<'a> Blocks<'a> {
             read.map_err(|error| Error::unreadable(self.name, None, format!("cannot be read to its end ({error})")))?;
             self.digest.update(&self.pending[before..]);
             self.at_end = self.pending.len() < size;
+            if let Some(padding) = &mut self.padding {
+                let padded = self.pending.split_off(before);
+                self.pending.extend(padding.strip(&padded));
+            }
         }
         Ok(())
+    }
+
+    /// Takes the padding out of all the text from `start` on.
+    pub fn strip(&mut self, start: usize, mut padding: Padding) {
+        let padded = self.pending.split_off(start);
+        self.pending.extend(padding.strip(&padded));
+        self.padding = Some(padding);
     }
 
     fn next(&mut self, size: usize, cut: &dyn Fn(&[u8]) -> Option<usize>) -> Result<Block, Fault> {
@@ -82,7 +96,7 @@ impl<'a> Blocks<'a> {
                 let cause = "a record runs past the limit of 128 MiB; look for a quote or bracket that is never closed";
                 return Err(Fault::At(0, cause.to_owned()));
             }
-            self.fill((self.pending.len() * 2).min(MAX_RECORD_BYTES))?;
+            self.fill((self.pending.len() * 2).clamp(size, MAX_RECORD_BYTES))?;
         }
     }
 

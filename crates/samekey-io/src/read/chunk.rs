@@ -22,6 +22,28 @@ pub struct Malformed {
     pub text: String,
 }
 
+/// How an input sets out its cells.
+#[derive(Debug, Clone)]
+pub enum Layout {
+    /// By name or type.
+    Records,
+    /// Between this separator.
+    Delimited(u8),
+    /// In a sheet.
+    Sheet(SheetCells),
+}
+
+/// What a sheet says of a chunk's cells beyond their text.
+#[derive(Debug, Clone, Default)]
+pub struct SheetCells {
+    /// Where the sheet has each of the chunk's columns.
+    pub columns: Vec<u32>,
+    /// For each, whether it has had a cell that is a number.
+    pub has_numbers: Vec<bool>,
+    /// The row and column of each error.
+    pub errors: Vec<(u32, usize)>,
+}
+
 enum Data {
     Held(Arc<dyn Held>),
     Part(Arc<dyn Rows>, usize),
@@ -34,6 +56,8 @@ pub struct Chunk {
     pub fields: Fields,
     /// How much the input says about types.
     pub style: Style,
+    /// How the input sets out its cells.
+    pub layout: Layout,
     /// A summary of each column, unless the input is typed.
     pub(super) profiles: Vec<Profile>,
     /// The last columns, which hold one text for all rows.
@@ -53,7 +77,19 @@ pub struct Chunk {
 impl Chunk {
     fn new(data: Data, fields: Fields, style: Style, first_line: u64) -> Self {
         let (profiles, constants, replaced, present, malformed, lines) = Default::default();
-        Self { data, fields, style, profiles, constants, replaced, present, malformed, first_line, lines }
+        Self {
+            data,
+            fields,
+            style,
+            layout: Layout::Records,
+            profiles,
+            constants,
+            replaced,
+            present,
+            malformed,
+            first_line,
+            lines,
+        }
     }
 
     pub(super) fn hold(batch: RecordBatch, style: Style, first_line: u64, spool: &dyn Spool) -> Result<Self> {
@@ -172,6 +208,24 @@ impl Chunk {
         match &self.data {
             Data::Part(rows, part) if self.replacement(column).is_none() => rows.encoded(*part, &self.fields[column]),
             _ => Ok(None),
+        }
+    }
+
+    /// What its rows are counted in.
+    pub fn unit(&self) -> &'static str {
+        if self.style == Style::Typed || self.sheet().is_some() { "row" } else { "line" }
+    }
+
+    /// What its sheet says, if it is of one.
+    pub fn sheet(&self) -> Option<&SheetCells> {
+        if let Layout::Sheet(cells) = &self.layout { Some(cells) } else { None }
+    }
+
+    /// `cell B7` in a sheet, and otherwise `line 7` or `row 7`.
+    pub fn place(&self, row: u32, column: Option<usize>) -> String {
+        match self.sheet().and_then(|cells| cells.columns.get(column?)) {
+            Some(&column) => format!("cell {}", crate::workbook::cell_name(self.line(row) as u32, column)),
+            None => format!("{} {}", self.unit(), self.line(row)),
         }
     }
 

@@ -14,6 +14,8 @@ use super::blocks::{BLOCK_BYTES, Block, Blocks, Fault, Parsed, as_text, line_bre
 use super::{Chunk, Input, MAX_COLUMNS, Malformed, Options, Stream, header_fault};
 use crate::Format;
 
+const MOST_LEVELS: usize = 1000;
+
 pub(super) fn read(name: &str, format: Format, source: Stream<'_>, options: Options<'_>) -> Result<Input> {
     let blocks = Blocks::open(name, source)?;
     let start = blocks.pending.trim_ascii_start();
@@ -30,22 +32,38 @@ pub(super) fn read(name: &str, format: Format, source: Stream<'_>, options: Opti
     Ok(Input { name: name.to_owned(), digest, header: None, chunks, notes: Vec::new() })
 }
 
-/// The end of the last outermost object.
-fn last_record_end(bytes: &[u8]) -> Option<usize> {
-    let (mut depth, mut end, mut in_string, mut escaped) = (0i64, None, false, usize::MAX);
-    for (at, &byte) in bytes.iter().enumerate() {
+/// Each bracket outside a string, with its position.
+fn brackets(bytes: &[u8]) -> impl Iterator<Item = (usize, u8)> {
+    let (mut in_string, mut escaped) = (false, usize::MAX);
+    bytes.iter().copied().enumerate().filter(move |&(at, byte)| {
         match byte {
             b'\\' if at != escaped => escaped = at + 1,
             b'"' if at != escaped => in_string = !in_string,
-            b'{' if !in_string => depth += 1,
-            b'}' if !in_string => {
-                depth -= 1;
-                end = if depth <= 0 { Some(at + 1) } else { end };
-            }
+            b'{' | b'}' | b'[' | b']' => return !in_string,
             _ => {}
         }
-    }
-    end
+        false
+    })
+}
+
+/// The end of the last outermost object.
+fn last_record_end(bytes: &[u8]) -> Option<usize> {
+    let mut depth = 0i64;
+    let ends = brackets(bytes).filter(|&(_, byte)| {
+        depth += i64::from(byte == b'{') - i64::from(byte == b'}');
+        byte == b'}' && depth <= 0
+    });
+    ends.last().map(|(at, _)| at + 1)
+}
+
+fn is_too_deep(record: &str) -> bool {
+    let mut depth = 0usize;
+    record.len() > MOST_LEVELS
+        && memchr::memchr2_iter(b'[', b'{', record.as_bytes()).nth(MOST_LEVELS).is_some()
+        && brackets(record.as_bytes()).any(|(_, byte)| {
+            depth = if matches!(byte, b'{' | b'[') { depth + 1 } else { depth.saturating_sub(1) };
+            depth > MOST_LEVELS
+        })
 }
 
 /// What serde found wrong, without its position or the value that it met.
@@ -118,6 +136,9 @@ impl<'a> Records<'a> {
     }
 
     fn add(&mut self, line: u32, text: &str, fields: Result<JsonFields<'a>, String>) -> Result<(), Fault> {
+        if is_too_deep(text) {
+            return Err(Fault::At(line.into(), "is nested more than 1,000 levels deep, which is the limit".to_owned()));
+        }
         let row = self.lines.len() as u32;
         self.lines.push(line);
         if let Err(cause) = fields.and_then(|fields| self.add_fields(row, fields)) {

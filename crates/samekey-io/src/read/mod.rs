@@ -3,22 +3,30 @@
 mod blocks;
 mod chunk;
 mod csv;
+mod grid;
 mod json;
+mod sheet;
+mod title;
 mod typed;
 pub(crate) mod uuid;
 
 use std::fs::File;
 use std::io::{Cursor, Read};
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-pub use chunk::{Chunk, Malformed};
+pub use chunk::{Chunk, Layout, Malformed, SheetCells};
 use encoding_rs::Encoding;
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use itertools::Itertools;
 use samekey_core::report::{printable, thousands};
 use samekey_core::rows::Spool;
 use samekey_core::{Error, Result, names};
+pub use sheet::SheetTable;
+pub use title::ROWS_SEEN;
 
+use crate::limits::Unpacked;
+use crate::workbook::{Workbook, is_workbook};
 use crate::{Format, Location};
 
 /// The most columns that an input may have.
@@ -81,19 +89,37 @@ fn read_content(location: &Location, options: Options<'_>) -> Result<Input> {
     let unreadable = |error: std::io::Error| Error::unreadable(&name, None, error);
     let (source, is_seekable): (Stream<'_>, bool) = match location {
         Location::Stdin => (Box::new(std::io::stdin()), false),
+        Location::Drained(file) => (Box::new(&**file), false),
         _ => (Box::new(File::open(path).map_err(Error::io("read", path))?), path.is_file()),
     };
-    let (start, source) = peek(Box::new(Counted { source, progress: options.progress })).map_err(unreadable)?;
+    let size = &AtomicU64::new(0);
+    let progress = &|bytes| {
+        size.fetch_add(bytes, Relaxed);
+        (options.progress)(bytes);
+    };
+    let (start, source) = peek(Box::new(Counted { source, progress })).map_err(unreadable)?;
     let (plain, is_seekable): (Stream<'_>, bool) = match start.as_slice() {
-        [0x1F, 0x8B, ..] => (Box::new(flate2::read::MultiGzDecoder::new(source)), false),
-        [0x28, 0xB5, 0x2F, 0xFD, ..] => (Box::new(zstd::Decoder::new(source).map_err(unreadable)?), false),
+        [0x1F, 0x8B, ..] => {
+            (Box::new(Unpacked { source: flate2::read::MultiGzDecoder::new(source), size, grown: 0 }), false)
+        }
+        [0x28, 0xB5, 0x2F, 0xFD, ..] => {
+            (Box::new(Unpacked { source: zstd::Decoder::new(source).map_err(unreadable)?, size, grown: 0 }), false)
+        }
         _ => (source, is_seekable),
     };
-    let (start, plain) = peek(plain).map_err(unreadable)?;
+    let (start, mut plain) = peek(plain).map_err(unreadable)?;
+    let sheet = location.sheet();
     let format = match (start.as_slice(), Format::of(path)) {
-        ([b'P', b'K', 3, 4, ..] | [0xD0, 0xCF, 0x11, 0xE0, ..], _) => {
-            return Err(Error::unreadable(&name, None, "is a workbook or a zip archive; save its data as CSV"));
+        _ if is_workbook(&start) || sheet.is_some() => Format::Xlsx,
+        // Many programs give this ending to text, so that Excel opens it.
+        (_, Some(Format::Xls)) if start.trim_ascii_start().starts_with(b"<") => {
+            return Err(Error::unreadable(
+                &name,
+                None,
+                "is a web page or XML under a workbook's name; open it, and save it as .xlsx",
+            ));
         }
+        (_, Some(Format::Xls)) => Format::Tsv,
         (_, Some(named)) => named,
         ([b'P', b'A', b'R', b'1', ..], _) => Format::Parquet,
         ([b'A', b'R', b'R', b'O', b'W', b'1', ..] | [0xFF, 0xFF, 0xFF, 0xFF, ..], _) => Format::Arrow,
@@ -105,6 +131,12 @@ fn read_content(location: &Location, options: Options<'_>) -> Result<Input> {
         Format::Csv => csv::read(&name, b',', decoded(plain, options)?, options),
         Format::Tsv => csv::read(&name, b'\t', decoded(plain, options)?, options),
         Format::Json | Format::Jsonl => json::read(&name, format, decoded(plain, options)?, options),
+        Format::Xlsx | Format::Xls | Format::Ods if !is_workbook(&start) => Err(damaged(&name, "it is no workbook")),
+        Format::Xlsx | Format::Xls | Format::Ods => {
+            let mut bytes = Vec::new();
+            plain.read_to_end(&mut bytes).map_err(unreadable)?;
+            sheet::read(&name, Workbook::new(&name, bytes.into())?, sheet, options)
+        }
     }
 }
 
@@ -156,5 +188,9 @@ pub(crate) fn guarded<T, E: ToString>(name: &str, decode: impl FnOnce() -> Resul
         Ok(Err(error)) => error.to_string(),
         Err(_) => "its content contradicts itself".to_owned(),
     };
-    Err(Error::unreadable(name, None, format!("is damaged or incomplete ({cause}); get a whole copy")))
+    Err(damaged(name, &cause))
+}
+
+pub(crate) fn damaged(name: &str, cause: &str) -> Error {
+    Error::unreadable(name, None, format!("is damaged or incomplete ({cause}); get a whole copy"))
 }

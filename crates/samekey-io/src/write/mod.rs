@@ -2,6 +2,7 @@
 
 mod output;
 mod text;
+mod xlsx;
 
 use std::io::Write;
 use std::path::Path;
@@ -13,6 +14,7 @@ pub use output::Output;
 use rayon::prelude::*;
 use samekey_core::rows::{PART_BYTES, Rows, batch, field};
 use samekey_core::{Error, Result};
+pub use xlsx::{Mark, Sheet};
 
 use crate::Format;
 use crate::parquet::{Encoder, Slice};
@@ -26,6 +28,8 @@ pub struct Table<'a> {
     pub fields: &'a [FieldRef],
     /// For text formats, each decimal column's fewest decimals. Where there is none, all are written.
     pub decimals: &'a [Option<u8>],
+    /// What it needs as a sheet.
+    pub sheet: Sheet<'a>,
 }
 
 /// Writes `table` to `out`. `path` is for messages.
@@ -34,6 +38,10 @@ pub fn write(table: Table<'_>, format: Format, out: &mut (dyn Write + Send), pat
     let pieces = || slices.iter().flat_map(|slice| slice.pieces(PART_BYTES)).collect_vec();
     match format {
         Format::Parquet => drop(Encoder::new(table.fields, &[])?.write(&slices, &mut *out, path)?),
+        Format::Xlsx => xlsx::write(&[table], out, path)?,
+        Format::Xls | Format::Ods => {
+            return Err(Error::usage("a workbook", "is written as .xlsx; .xls and .ods are only read"));
+        }
         Format::Arrow => {
             let failed = |error| match error {
                 arrow::error::ArrowError::IoError(_, cause) => Error::io("write", path)(cause),

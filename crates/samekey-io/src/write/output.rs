@@ -41,6 +41,12 @@ impl Output {
         Ok(output)
     }
 
+    /// Writes a workbook with a sheet for each of `tables` beside `path`.
+    pub fn of_sheets(tables: &[Table<'_>], path: &Path) -> Result<Self> {
+        let mut output = Self::create(path).map_err(Error::io("write", path))?;
+        super::xlsx::write(tables, &mut output.file, path).map(|()| output)
+    }
+
     /// Writes `text` beside `path`.
     pub fn of_text(text: &str, path: &Path) -> Result<Self> {
         let written = Self::create(path).and_then(|mut output| output.file.write_all(text.as_bytes()).map(|()| output));

@@ -64,7 +64,12 @@ impl Bulk<'_> {
             self.columns.iter().map(|column| field(&column.name, DataType::Utf8)).collect_vec(),
         );
         write(
-            Table { rows: &Texts { bulk: self, names: &names }, fields: &names, decimals: &[] },
+            Table {
+                rows: &Texts { bulk: self, names: &names },
+                fields: &names,
+                decimals: &[],
+                sheet: Default::default(),
+            },
             Format::Parquet,
             &mut file,
             &path,

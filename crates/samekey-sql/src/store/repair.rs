@@ -53,7 +53,9 @@ pub(super) fn commit(table: &SqlTable, changes: &Changes<'_>) -> Result<Commit> 
         opened.check_writable(columns.iter().copied())?;
         let query = write.staging.select(&columns, &removed);
         let guard = if dialect.has_whole_transactions() { "" } else { "IF NOT EXISTS " };
-        write.reshape.push(format!("CREATE TABLE {guard}{backup_table} AS {query}"));
+        write
+            .reshape
+            .push(format!("CREATE TABLE {guard}{backup_table}{} AS {query}", dialect.properties(&opened.columns)));
         let given = columns.iter().map(|&column| (column, None)).collect();
         let edit = Edit {
             dialect,

@@ -20,6 +20,7 @@ pub(crate) struct Shape<'a> {
     pub reading: &'a Reading,
     pub source: Option<&'a str>,
     pub verb: Verb,
+    pub notation: crate::Notation,
     pub stored: &'a Fields,
 }
 

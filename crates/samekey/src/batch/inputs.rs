@@ -19,6 +19,30 @@ use xxhash_rust::xxh3::xxh3_128;
 use super::{Batch, Shape};
 use crate::stores::{Access, address, is_table, open};
 use crate::verbs::Verb;
+use crate::{Load, Notation};
+
+/// How a verb's options say that text is to be read.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Manner<'a> {
+    pub null: &'a [String],
+    pub encoding: Option<&'a str>,
+    pub notation: Notation,
+}
+
+impl<'a> Manner<'a> {
+    pub fn new(null: &'a [String], encoding: &'a Option<String>, notation: Notation) -> Self {
+        Self { null, encoding: encoding.as_deref(), notation }
+    }
+
+    pub fn of(options: &'a Load) -> Self {
+        Self::new(&options.null, &options.encoding, options.notation)
+    }
+
+    /// For reading all of some files, whose `labels` are wanted as text.
+    pub fn options(self, labels: &'a [String], spool: &'a dyn Spool) -> Options<'a> {
+        Options { null: self.null, encoding: self.encoding, labels, labels_only: false, spool, progress: &|_| () }
+    }
+}
 
 /// The files and tables that `paths` name, each once. Only a drop folder `may_be_empty`.
 pub(crate) fn locations(paths: &[PathBuf], may_be_empty: bool) -> Result<Vec<Location>> {
@@ -28,7 +52,7 @@ pub(crate) fn locations(paths: &[PathBuf], may_be_empty: bool) -> Result<Vec<Loc
     let expand =
         |path: &PathBuf| match crate::stores::check_is_path("DATA", path).and_then(|()| Location::expand(path))? {
             found if found.is_empty() && !may_be_empty => {
-                let cause = "holds or matches no .csv, .tsv, .jsonl, .json, .parquet or .arrow file";
+                let cause = "holds or matches no .csv, .tsv, .jsonl, .json, .parquet, .arrow, .xlsx, .xls or .ods file";
                 Err(Error::unreadable(&path.display().to_string(), None, cause))
             }
             found => Ok(found),
@@ -36,7 +60,10 @@ pub(crate) fn locations(paths: &[PathBuf], may_be_empty: bool) -> Result<Vec<Loc
     let table = |path: &PathBuf| address(path).map(|address| Ok(vec![Location::Table(address.to_string().into())]));
     let found: Vec<Location> =
         paths.iter().map(|path| table(path).unwrap_or_else(|| expand(path))).flatten_ok().try_collect()?;
-    Ok(found.into_iter().unique_by(|location| location.path().to_owned()).collect())
+    Ok(found
+        .into_iter()
+        .unique_by(|location| (location.path().to_owned(), location.sheet().map(str::to_lowercase)))
+        .collect())
 }
 
 pub(crate) fn read_all(locations: &[Location], options: Options<'_>) -> Result<Vec<Input>> {
@@ -111,12 +138,12 @@ impl Dataset<'_> {
 }
 
 /// Inputs as they are, in no table's types yet. The `labels` are read as keys are.
-pub(crate) fn plain_batch<'a>(inputs: &'a [Input], labels: &[String]) -> Result<Batch<'a>> {
+pub(crate) fn plain_batch<'a>(inputs: &'a [Input], labels: &[String], notation: Notation) -> Result<Batch<'a>> {
     super::refuse_malformed(inputs, "correct it")?;
     let (rules, reading) = (Rules { key: labels.to_vec(), ..Rules::default() }, Reading::default());
     Batch::new(
         inputs,
-        Shape { rules: &rules, reading: &reading, source: None, verb: Verb::Load, stored: &Fields::empty() },
+        Shape { rules: &rules, reading: &reading, source: None, verb: Verb::Load, notation, stored: &Fields::empty() },
     )
 }
 
@@ -124,12 +151,14 @@ pub(crate) fn plain_batch<'a>(inputs: &'a [Input], labels: &[String]) -> Result<
 pub(crate) fn with_dataset<T>(
     path: &Path,
     labels: &[String],
-    (null, encoding): (&[String], Option<&str>),
+    manner: Manner<'_>,
     spool: &dyn Spool,
     visit: impl FnOnce(Dataset<'_>) -> Result<T>,
 ) -> Result<T> {
-    let is_no_file =
-        !path.exists() && samekey_io::Format::of(path).is_none() && !samekey_io::is_pattern(path.as_os_str());
+    let is_no_file = !path.exists()
+        && samekey_io::Format::of(path).is_none()
+        && samekey_io::split_sheet(path).is_none()
+        && !samekey_io::is_pattern(path.as_os_str());
     if is_table(path) || (is_no_file && path != Path::new("-")) {
         let table = open(path, Access::Read)?;
         return visit(Dataset {
@@ -139,16 +168,21 @@ pub(crate) fn with_dataset<T>(
             batch: None,
         });
     }
-    let inputs = read_all(
-        &locations(&[path.into()], false)?,
-        Options { null, encoding, labels, labels_only: false, spool, progress: &|_| () },
-    )?;
-    let (mut batch, mut state) = (plain_batch(&inputs, labels)?, State::default());
-    batch.settle(None, &[], false, &mut state.columns)?;
+    let inputs = read_all(&locations(&[path.into()], false)?, manner.options(labels, spool))?;
+    let (mut batch, mut state) = (plain_batch(&inputs, labels, manner.notation)?, State::default());
+    batch.settle(None, &[], false, &mut state.columns, spool)?;
     for column in 0..batch.fields.len() {
+        if let Some(place) = batch.error_cells(column)?.iter().next() {
+            let cause = format!(
+                "{} {}; correct it, or read it as null with --null '#N/A' or the like",
+                batch.fields[column].name(),
+                super::spoiled::HAS_ERROR
+            );
+            return Err(Error::unreadable(&batch.cell(place, column), None, cause));
+        }
         if let Some(place) = batch.misfits(column, batch.fields[column].data_type())?.iter().next() {
             let cause = format!("its `{}` does not fit the column's type", batch.fields[column].name());
-            return Err(Error::unreadable(&batch.whereabouts(place), None, cause));
+            return Err(Error::unreadable(&batch.cell(place, column), None, cause));
         }
     }
     visit(Dataset { rows: &batch, fields: &batch.fields, state: Some(&state), batch: Some(&batch) })

@@ -5,7 +5,9 @@ mod columns;
 pub(crate) mod corrected;
 mod inputs;
 pub(crate) mod keys;
+mod notation;
 pub(crate) mod rederive;
+pub(crate) mod spoiled;
 pub(crate) mod tokens;
 mod types;
 mod values;
@@ -17,14 +19,15 @@ pub(crate) use added::added_type;
 use arrow::datatypes::{FieldRef, Fields};
 pub(crate) use columns::Shape;
 use columns::{Column, Origin};
-pub(crate) use inputs::{Dataset, locations, plain_batch, read_all, table_input, with_dataset};
+pub(crate) use inputs::{Dataset, Manner, locations, plain_batch, read_all, table_input, with_dataset};
 use itertools::Itertools;
 use samekey_core::rows::{Held, PART_BYTES, PART_ROWS, Place, RowSet, all, ascending};
-use samekey_core::values::{Moment, Style};
+use samekey_core::values::{Moment, Profile};
 use samekey_core::{Error, Result, names};
 use samekey_io::read::{Chunk, Input};
 pub(crate) use types::Unfit;
 
+use crate::Notation;
 use crate::stages::Rerouted;
 use crate::verbs::Verb;
 
@@ -41,6 +44,9 @@ pub(crate) struct Batch<'a> {
     /// The columns that are bound to the key and, by part, the rows that a notice gives another key.
     rerouted: (Vec<usize>, Vec<Rerouted>),
     verb: Verb,
+    notation: Notation,
+    /// How its dates and numbers were read, where the user should know.
+    notes: Vec<String>,
     pieces: Vec<Piece<'a>>,
     parts: Vec<Part>,
 }
@@ -54,6 +60,7 @@ pub(crate) struct Piece<'a> {
     pub start: u32,
     /// Where the chunk has each of the batch's columns.
     places: Arc<[Option<usize>]>,
+    respelled: Vec<notation::Respelled>,
 }
 
 #[derive(Default)]
@@ -66,6 +73,20 @@ struct Part {
 }
 
 impl Piece<'_> {
+    fn respelled(&self, column: usize) -> Option<&notation::Respelled> {
+        self.respelled.iter().find(|respelled| respelled.column == column)
+    }
+
+    /// A summary of its values of one of the batch's columns, unless they are typed.
+    fn profile(&self, column: usize) -> Option<&Profile> {
+        self.respelled(column).map(|respelled| &respelled.profile).or_else(|| self.chunk.profile(self.places[column]?))
+    }
+
+    /// What its input calls one of the batch's columns.
+    pub fn their_name(&self, column: usize) -> Option<&str> {
+        Some(self.chunk.fields[self.places[column]?].name())
+    }
+
     /// Those of its part's `rows` that it holds, counted from its own start.
     pub fn share(&self, rows: &RowSet) -> RowSet {
         let span = self.start..self.start + self.chunk.size();
@@ -104,7 +125,7 @@ impl<'a> Batch<'a> {
             }
             let number = parts.len() - 1;
             let part = &mut parts[number];
-            pieces.push(Piece { chunk, input, part: number, start: part.size, places });
+            pieces.push(Piece { chunk, input, part: number, start: part.size, places, respelled: Vec::new() });
             (part.pieces.end, part.size, part.bytes) =
                 (pieces.len(), part.size + chunk.size(), part.bytes + chunk.bytes());
         }
@@ -116,6 +137,8 @@ impl<'a> Batch<'a> {
             at: None,
             rerouted: Default::default(),
             verb: shape.verb,
+            notation: shape.notation,
+            notes: Vec::new(),
             pieces,
             parts,
         })
@@ -135,17 +158,19 @@ impl<'a> Batch<'a> {
     /// A row's input, whether that is counted in `line`s or `row`s, and its number.
     pub fn origin(&self, place: Place) -> (&str, &'static str, u64) {
         let (piece, row) = self.locate(place);
-        (
-            &self.inputs[piece.input].name,
-            if piece.chunk.style == Style::Typed { "row" } else { "line" },
-            piece.chunk.line(row),
-        )
+        (&self.inputs[piece.input].name, piece.chunk.unit(), piece.chunk.line(row))
     }
 
     /// `orders.csv line 7`.
     pub fn whereabouts(&self, place: Place) -> String {
         let (input, unit, number) = self.origin(place);
         format!("{input} {unit} {number}")
+    }
+
+    /// `orders.xlsx#June cell B7`, for a column of a sheet.
+    pub fn cell(&self, place: Place, column: usize) -> String {
+        let (piece, row) = self.locate(place);
+        format!("{} {}", self.inputs[piece.input].name, piece.chunk.place(row, piece.places[column]))
     }
 
     pub fn position(&self, name: &str) -> Option<usize> {
@@ -167,7 +192,7 @@ impl<'a> Batch<'a> {
 
     /// What was passed over in reading the inputs.
     pub fn notes(&self) -> Vec<String> {
-        self.inputs.iter().flat_map(|input| input.notes.clone()).collect()
+        self.inputs.iter().flat_map(|input| input.notes.clone()).chain(self.notes.clone()).collect()
     }
 
     /// What messages call all the inputs.

@@ -8,7 +8,7 @@ use arrow::datatypes::{DataType, FieldRef};
 use itertools::Itertools;
 use rayon::prelude::*;
 use samekey_core::Result;
-use samekey_core::rows::{Chain, Places, Rows, at_positions};
+use samekey_core::rows::{Chain, Places, Rows, Spool, at_positions};
 use samekey_core::rules::Assignment;
 use samekey_core::schema::{Evidence, always_holds, new_type, wider_type, with_open_leaves};
 use samekey_core::state::ColumnNote;
@@ -16,6 +16,7 @@ use samekey_core::store::Store;
 use samekey_core::values::{Mode, Profile, Style, convert, parse_type, storable, zoned};
 
 use super::{Batch, Origin, Piece, added_type};
+use crate::verbs::Verb;
 
 /// Stored values that do not fit the type that `--type` gives their column.
 pub(crate) struct Unfit {
@@ -40,6 +41,7 @@ impl Batch<'_> {
         declared: &[Assignment],
         is_everything: bool,
         notes: &mut BTreeMap<String, ColumnNote>,
+        spool: &dyn Spool,
     ) -> Result<Vec<Unfit>> {
         let columns = self.positions("--type", &declared.iter().map(|given| given.column.clone()).collect_vec())?;
         let declared: BTreeMap<usize, _> = columns
@@ -47,6 +49,14 @@ impl Batch<'_> {
             .zip(declared)
             .map(|(at, given)| parse_type(&given.value).map(|to| (at, to)))
             .try_collect()?;
+        let wanted = |column: usize| {
+            let is_open = notes.get(self.fields[column].name()).is_some_and(|note| note.open);
+            let stored =
+                store.and_then(|store| Some(store.fields()?.get(column)?.data_type().clone())).filter(|_| !is_open);
+            declared.get(&column).map(|declared| declared.clone().unwrap_or(DataType::Float64)).or(stored)
+        };
+        let is_to_be_stored = store.is_some() && !matches!(self.verb, Verb::Check | Verb::Dedupe | Verb::Repair);
+        self.respell(&(0..self.fields.len()).map(wanted).collect_vec(), is_to_be_stored, spool)?;
         let settle = |column: usize| {
             if matches!(self.columns[column].origin, Origin::Added(_)) {
                 return Ok((self.fields[column].clone(), ColumnNote::default(), None));
@@ -76,7 +86,7 @@ impl Batch<'_> {
         if matches!(self.columns[column].origin, Origin::Added(_)) {
             return Ok(Places::default());
         }
-        let is_sure = |piece: &Piece<'_>, at: usize| match piece.chunk.profile(at) {
+        let is_sure = |piece: &Piece<'_>, at: usize| match piece.profile(column) {
             Some(profile) => {
                 *data_type == DataType::Utf8 || (profile.fits(data_type) && self.mode(column) == Mode::Value)
             }
@@ -182,7 +192,7 @@ impl Settling<'_> {
             self.batch.pieces.iter().filter_map(|piece| Some((piece, piece.places[self.column]?))).collect_vec();
         let mut evidence = Evidence::default();
         for (piece, at) in &pieces {
-            evidence.add(piece.chunk.style_of(*at), piece.chunk.fields[*at].data_type(), piece.chunk.profile(*at));
+            evidence.add(piece.chunk.style_of(*at), piece.chunk.fields[*at].data_type(), piece.profile(self.column));
         }
         let is_mixed = evidence.types.len() + usize::from(!evidence.profile.is_empty()) > 1;
         let is_doubtful =

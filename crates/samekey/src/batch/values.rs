@@ -76,7 +76,7 @@ impl Batch<'_> {
         if self.columns[column].role == Role::Label { Mode::Label } else { Mode::Value }
     }
 
-    /// Columns as the input has them, but for the trimming of labels; `None` for those that it lacks.
+    /// Columns as the input has them, but for the trimming of labels and any respelling; `None` for those that it lacks.
     pub fn given(&self, piece: &Piece<'_>, columns: &[usize], rows: &RowSet) -> Result<Vec<Option<ArrayRef>>> {
         let mut read = piece
             .chunk
@@ -84,11 +84,16 @@ impl Batch<'_> {
             .into_iter();
         let column = |&column: &usize| {
             let (at, values) = piece.places[column].and_then(|at| Some((at, read.next()?)))?;
+            if let Some(respelled) = piece.respelled(column) {
+                return Some(
+                    respelled.values.column(0).and_then(|values| Ok(select(vec![values], rows)?.swap_remove(0))),
+                );
+            }
             let is_label = piece.chunk.style_of(at) == Style::Untyped && self.mode(column) == Mode::Label;
             let labels = values.as_string_opt().filter(|_| is_label).map(trim_labels);
-            Some(labels.map_or(values, |labels| Arc::new(labels)))
+            Some(Ok(labels.map_or(values, |labels| Arc::new(labels))))
         };
-        Ok(columns.iter().map(column).collect())
+        columns.iter().map(column).map(Option::transpose).collect()
     }
 
     /// Whether a piece has a column, for at least some of its rows.

@@ -93,7 +93,10 @@ impl Printer {
                 report.status,
                 rejects.map(|path| path.display().to_string()).as_deref(),
             );
-            if report.status == Status::Ok {
+            for (name, report) in report.tables.iter().filter(|(_, report)| report.status == Status::Ok) {
+                self.text(&format!("{}: {report}{}", table.join(name).display(), rehearsal(dry_run)));
+            }
+            if report.status == Status::Ok && report.tables.is_empty() {
                 self.text(&format!("{}: {report}{}", table.display(), rehearsal(dry_run)));
             }
         })

@@ -103,6 +103,7 @@ impl Contract {
                 beside(&load.into),
                 load.rejects.as_deref().map(beside),
             );
+            load.template = load.template.as_deref().map(beside);
             let references = load.references.iter_mut().map(|rule| ("references", &mut rule.parent));
             for rule in &mut load.lookup {
                 // Its columns are named after the contract's table, wherever that is kept.
@@ -111,7 +112,12 @@ impl Contract {
             for (flag, named) in references.chain(load.lookup.iter_mut().map(|rule| ("lookup", &mut rule.table))) {
                 let parent = beside(loads.get(named).map_or(named.as_ref(), |parent| &parent.into));
                 let is_known = loads.values().any(|other| resolved(&beside(&other.into)) == resolved(&parent));
-                if !is_known && !is_table(&parent) && !parent.exists() && !samekey_io::is_pattern(parent.as_os_str()) {
+                if !is_known
+                    && !is_table(&parent)
+                    && !parent.exists()
+                    && samekey_io::split_sheet(&parent).is_none()
+                    && !samekey_io::is_pattern(parent.as_os_str())
+                {
                     let line = given.iter().map(|(field, _)| field).find(|field| field.value == flag).unwrap_or(name);
                     return Err(at(line, fields::unknown(named, &loads.keys().map(String::as_str).collect_vec())));
                 }

@@ -53,6 +53,8 @@ fn entry(found: &Discovery, table: &TableKeys, from: &Path, options: &Discover) 
     ];
     lines.extend(table.version_by.iter().map(|column| field("version-by", format!("[{}]", yaml(column)))));
     lines.extend(options.encoding.iter().map(|name| field("encoding", yaml(name))));
+    lines.extend(options.notation.date_order.map(|order| field("date-order", order.to_string())));
+    lines.extend(options.notation.decimal.map(|mark| field("decimal", mark.to_string())));
     if table.repeats.copies > 0 && !table.row_numbers.is_empty() {
         lines.extend([
             comment(4, "A row number would make the resent rows differ."),

@@ -38,7 +38,7 @@ pub(crate) fn command(verb: Verb, options: &Load) -> String {
     let Load {
         data, into, key, version_by, keep, delete_when, derive, unique, references, rename, drop, types, null, encoding,
         source, snapshot, scope, each_file, rejects, expect, allow, dry_run, memory, partition_by, deletion_vectors,
-        track, durable, tokenize, lookup, as_of, at, change_rules,
+        track, durable, tokenize, lookup, as_of, at, change_rules, notation, template,
     } = options;
     let table_flag = match verb {
         Verb::Load | Verb::Placeholders => Some("--into"),
@@ -78,6 +78,9 @@ pub(crate) fn command(verb: Verb, options: &Load) -> String {
         .each("--type", types)
         .each("--null", null)
         .each("--encoding", encoding)
+        .each("--date-order", notation.date_order)
+        .each("--decimal", notation.decimal)
+        .each("--template", template.as_deref().map(Path::display))
         .list("--partition-by", partition_by)
         .switch("--deletion-vectors", *deletion_vectors)
         .switch("--snapshot", *snapshot)

@@ -96,6 +96,9 @@ fn lines(run: &Run<'_>, places: &[Place]) -> String {
     let (shown, more) =
         (places.iter().take(LINES_SHOWN), (more > 0).then(|| format!("{} more", thousands(more as u64))));
     match places.len() as u64 {
+        _ if run.batch.locate(places[0]).0.chunk.sheet().is_some() => {
+            listed(shown.map(|&place| run.batch.cell(place, run.key[run.key.len() - 1])).chain(more))
+        }
         count if count == 1 || file != last_file => {
             listed(shown.map(|&place| run.batch.whereabouts(place)).chain(more))
         }

@@ -30,6 +30,8 @@ pub(crate) struct Breach {
     pub rows: u64,
     /// The rows of the batch that break it.
     pub places: Places,
+    /// The columns at fault, unless those are the key.
+    pub columns: Vec<String>,
     pub cause: String,
     pub examples: Vec<String>,
     /// What the rejects file says of each row.
@@ -72,7 +74,17 @@ impl Breach {
     }
 
     pub fn of_rows(code: Code, places: Places, cause: String, reason: String, fix: Fix) -> Self {
-        Self { code, rows: places.len(), places, cause, examples: Vec::new(), reason, is_final: false, fix }
+        Self {
+            code,
+            rows: places.len(),
+            places,
+            columns: Vec::new(),
+            cause,
+            examples: Vec::new(),
+            reason,
+            is_final: false,
+            fix,
+        }
     }
 
     fn is_allowed(&self, run: &Run<'_>) -> bool {
@@ -273,7 +285,7 @@ fn effect_of_allowing(code: Code) -> Option<&'static str> {
 }
 
 /// A name that replaces nothing.
-fn unused_path(stem: &str, ending: &str) -> std::path::PathBuf {
+pub(crate) fn unused_path(stem: &str, ending: &str) -> std::path::PathBuf {
     let names = (1..).map(|number| {
         if number == 1 { format!("{stem}{ending}").into() } else { format!("{stem}-{number}{ending}").into() }
     });
@@ -282,12 +294,14 @@ fn unused_path(stem: &str, ending: &str) -> std::path::PathBuf {
 
 /// What to do about rows that were set aside or allowed.
 fn after_loading(run: &Run<'_>, breach: &Breach) -> String {
-    let Load { into, source, rejects, at, .. } = run.job.options.clone();
+    let Load { into, source, rejects, at, notation, .. } = run.job.options.clone();
     match rejects.filter(|_| breach.is_set_aside(run)) {
         Some(rejects) if matches!(run.job.verb, Verb::Dedupe | Verb::Repair) => {
             format!("keep the right row of each key in {}, and load it", rejects.display())
         }
-        Some(rejects) => command(run.job.verb, &Load { data: vec![rejects], into, source, at, ..Load::default() }),
+        Some(rejects) => {
+            command(run.job.verb, &Load { data: vec![rejects], into, source, at, notation, ..Load::default() })
+        }
         None if matches!(breach.fix, Fix::Member) => {
             "load the missing members, which then fill their placeholders".to_owned()
         }

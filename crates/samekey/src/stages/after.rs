@@ -52,6 +52,7 @@ impl<'a> After<'a> {
         let examples = first.map(example).collect::<Result<Vec<_>>>()?.into_iter().dedup().collect();
         let places: Places = places.iter().filter_map(|place| self.origin(chain, place)).collect();
         // With no record to set aside, only the table can be at fault.
-        Ok(Breach { examples, is_final: breach.is_final || places.is_empty(), places, ..breach })
+        let columns = fields.iter().map(|field| field.name().clone()).collect();
+        Ok(Breach { examples, columns, is_final: breach.is_final || places.is_empty(), places, ..breach })
     }
 }

@@ -44,6 +44,7 @@ pub(super) fn run(run: &Run<'_>, outcome: &Outcome, breaches: &[Breach], report:
     };
     store.check(&changes)?;
     if job.options.dry_run {
+        job.rejects.inspect(|rejects| rejects.hear(run, breaches));
         return Ok(Commit::Done(Vec::new()));
     }
     job.progress.stage("writing", None);

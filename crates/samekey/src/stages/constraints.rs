@@ -15,7 +15,7 @@ use samekey_core::{Error, Result, names};
 use super::after::After;
 use super::periods::{self, current};
 use super::{Outcome, Run};
-use crate::batch::{Dataset, with_dataset};
+use crate::batch::{Dataset, Manner, with_dataset};
 use crate::explain::{Breach, Fix};
 use crate::stores::{from_here, parent_path};
 use crate::verbs::Verb;
@@ -138,7 +138,7 @@ pub(super) fn check_new_rows(run: &Run<'_>, outcome: &Outcome) -> Result<Vec<Bre
             _ => with_dataset(
                 &name,
                 &reference.parent_columns.clone().unwrap_or_default().0,
-                (&[], None),
+                Manner { notation: run.job.options.notation, ..Manner::default() },
                 run.job.spool,
                 orphans,
             )?,

@@ -7,9 +7,9 @@ use itertools::Itertools;
 use samekey_core::Result;
 use samekey_core::plan::{Comparison, Policy};
 use samekey_core::report::{Code, Report};
-use samekey_core::rows::{Places, Rows, Side, Spool};
+use samekey_core::rows::{Place, Places, Rows, Side, Spool};
 use samekey_core::rules::{Rules, Scope};
-use samekey_core::state::{Logged, State};
+use samekey_core::state::{Entity, Logged, State};
 use samekey_core::store::{Receipt, Store};
 use samekey_core::values::Moment;
 use samekey_io::read::Input;
@@ -38,6 +38,14 @@ pub(crate) struct Job<'a> {
     pub now: Moment,
     /// The state of the table that a check proves by its own rules.
     pub audited: Option<&'a State>,
+    pub upload: Option<&'a Upload>,
+}
+
+/// What a sheet of master data says beyond its rows.
+pub(crate) struct Upload {
+    pub entity: Entity,
+    /// The new key of some stored rows, which keep their durable keys.
+    pub renames: foldhash::HashMap<Place, String>,
 }
 
 /// A job against one version of its table.
@@ -83,6 +91,7 @@ impl<'a> Job<'a> {
             unseen: 0,
             now: system_time(),
             audited: None,
+            upload: None,
         }
     }
 

@@ -25,7 +25,7 @@ mod snapshot;
 pub(crate) mod winners;
 
 pub(crate) use clock::system_time;
-pub(crate) use job::{Job, Run};
+pub(crate) use job::{Job, Run, Upload};
 pub(crate) use judge::is_much;
 pub(crate) use linked::{Linked, Rerouted, spooled};
 use lookups::Joined;
@@ -35,7 +35,7 @@ pub(crate) use rekey::notice_columns;
 pub(crate) use rules::state_after;
 use samekey_core::Result;
 use samekey_core::report::{Report, Status};
-use samekey_core::rows::{Chain, Places, Rows, Subset};
+use samekey_core::rows::{Chain, Place, Places, Rows, Subset};
 use samekey_core::store::{Commit, Store};
 pub(crate) use screen::personal_rows;
 pub(crate) use snapshot::valid_at;
@@ -99,6 +99,14 @@ fn attempt_under_rules(job: &Job<'_>, store: &dyn Store) -> Result<Option<Report
     breaches.iter().filter(|breach| breach.is_set_aside(&run)).for_each(|breach| rejected |= &breach.places);
     let mut counts = outcome.counts;
     (counts.read, counts.rejected) = (report.counts.read, rejected.len());
+    // The table is shown with its new keys, so a row that only renames its entity has met no difference.
+    let is_patched = |place: &Place| {
+        outcome.patches.iter().any(|patch| patch.part == place.part as usize && patch.rows.contains(place.row))
+    };
+    let renamed =
+        job.upload.iter().flat_map(|upload| upload.renames.keys()).filter(|place| !is_patched(place)).count() as u64;
+    let renamed = renamed.min(counts.unchanged);
+    (counts.updated, counts.unchanged) = (counts.updated + renamed, counts.unchanged - renamed);
     let is_refused = |breaches: &[Breach]| breaches.iter().any(|breach| breach.refuses(&run));
     if !is_refused(&breaches) {
         breaches.extend(judge::run(&run, &outcome, &counts, &absent)?);

@@ -6,22 +6,35 @@ use std::sync::{Arc, OnceLock};
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, StringArray};
 use arrow::datatypes::{DataType, FieldRef};
 use itertools::Itertools;
-use samekey_core::rows::{Held, Place, Places, RowSet, Rows, Spool, Spooled, batch, field};
+use samekey_core::report::Code;
+use samekey_core::rows::{Held, Place, Places, RowSet, Rows, Spool, Spooled, batch, count, field};
 use samekey_core::values::to_text;
 use samekey_core::{Error, Result, names};
-use samekey_io::read::{Chunk, Options, read};
-use samekey_io::write::{Output, Table};
+use samekey_io::read::{Chunk, read};
+use samekey_io::write::{Mark, Output, Sheet, Table};
 use samekey_io::{Format, Location};
 
 use super::Run;
 use crate::Load;
 use crate::batch::corrected::{ADDED, FIELDS, FILE, LINE, REASON, TEXT};
-use crate::batch::refuse_malformed;
+use crate::batch::{Manner, refuse_malformed};
 use crate::explain::Breach;
 use crate::stores::resolved;
 
+/// Why a row was set aside.
+#[derive(Clone)]
+pub(crate) struct Rejection {
+    /// The row's line in its input.
+    pub line: u64,
+    pub columns: Vec<String>,
+    pub code: Code,
+    pub reason: String,
+}
+
 pub(crate) struct Rejects<'a> {
     path: &'a Path,
+    /// For a rehearsal that wants to know them, the rows that it would set aside.
+    pub heard: Option<OnceLock<Vec<Rejection>>>,
     spool: &'a dyn Spool,
     /// A drop folder's files are never read twice, so their rejects add up.
     appends: bool,
@@ -31,7 +44,30 @@ pub(crate) struct Rejects<'a> {
 
 impl<'a> Rejects<'a> {
     pub fn new(options: &'a Load, spool: &'a dyn Spool) -> Option<Self> {
-        Some(Self { path: options.rejects.as_deref()?, spool, appends: options.each_file, earlier: OnceLock::new() })
+        Some(Self {
+            path: options.rejects.as_deref()?,
+            heard: None,
+            spool,
+            appends: options.each_file,
+            earlier: OnceLock::new(),
+        })
+    }
+
+    /// For a dry run, which then tells it of the rows that break a rule.
+    pub fn listening(spool: &'a dyn Spool) -> Self {
+        Self { path: Path::new(""), heard: Some(OnceLock::new()), spool, appends: false, earlier: OnceLock::new() }
+    }
+
+    pub(super) fn hear(&self, run: &Run<'_>, breaches: &[Breach]) {
+        let rejections = breaches.iter().filter(|breach| breach.is_set_aside(run)).flat_map(|breach| {
+            breach.places.iter().map(|place| Rejection {
+                line: run.batch.origin(place).2,
+                columns: breach.columns.clone(),
+                code: breach.code,
+                reason: breach.reason.clone(),
+            })
+        });
+        self.heard.as_ref().map(|heard| heard.set(rejections.collect()));
     }
 
     /// The file must not replace an input, nor turn up as one next time.
@@ -95,22 +131,26 @@ impl<'a> Rejects<'a> {
             names.retain(|name| *name != FIELDS);
         }
         let fields: Vec<FieldRef> = names.into_iter().map(|name| field(name, DataType::Utf8)).collect();
-        let table = Table { rows: &held, fields: &fields, decimals: &[] };
-        let mut output = Output::draft(table, Format::of(self.path).unwrap_or(Format::Csv), self.path)?;
+        let format = Format::of(self.path).unwrap_or(Format::Csv);
+        let marks = if format == Format::Xlsx {
+            marks(run, &breaches, &places, count(self.earlier()?)? as u32)
+        } else {
+            Vec::new()
+        };
+        let table = Table {
+            rows: &held,
+            fields: &fields,
+            decimals: &[],
+            sheet: Sheet { name: "rejects", labels: &[], marks: &marks },
+        };
+        let mut output = Output::draft(table, format, self.path)?;
         output.sync()?;
         output.publish()
     }
 
     fn earlier(&self) -> Result<&Spooled> {
         if self.earlier.get().is_none() && self.appends && self.path.is_file() {
-            let options = Options {
-                null: &[],
-                encoding: None,
-                labels: &[],
-                labels_only: false,
-                spool: self.spool,
-                progress: &|_| (),
-            };
+            let options = Manner::default().options(&[], self.spool);
             let input = [read(&Location::File(self.path.into(), Vec::new()), options)?];
             refuse_malformed(&input, "correct it, or give --rejects another file")?;
             let held = input[0].chunks.iter().map(|chunk| {
@@ -145,6 +185,21 @@ impl<'a> Rejects<'a> {
             named.map(|(name, texts)| (field(name, DataType::Utf8), Arc::new(texts) as ArrayRef)).unzip();
         self.spool.hold(batch(&fields, columns, rows.len() as usize)?)
     }
+}
+
+/// The faulty cells of the rows at `places`, which stand below `earlier` others.
+fn marks(run: &Run<'_>, breaches: &[&Breach], places: &Places, earlier: u32) -> Vec<Mark> {
+    let mut marks = Vec::new();
+    for (row, place) in (earlier..).zip(places.iter()) {
+        for breach in breaches.iter().filter(|breach| breach.places.contains(place)) {
+            let own = breach.columns.iter().filter_map(|name| run.batch.position(name)).collect_vec();
+            let columns = if own.is_empty() { &run.key } else { &own };
+            let theirs = columns.iter().flat_map(|at| run.batch.formula_inputs(*at).iter().chain([at]));
+            let theirs = theirs.filter_map(|&at| run.batch.locate(place).0.their_name(at));
+            marks.extend(theirs.map(|name| Mark { row, column: name.to_owned(), note: breach.reason.clone() }));
+        }
+    }
+    marks
 }
 
 /// The fields that each row has, as a JSON list.

@@ -167,7 +167,16 @@ pub(super) fn run(
     let (run, spool) = (planning.run, planning.run.job.spool);
     let key: &[FieldRef] = &run.key_fields();
     let labels = notice_columns(&run.rules().with_formula_inputs(run.rules().full_key()), run.rules());
-    let batch = plain_batch(run.job.inputs, &[labels, vec![EFFECTIVE.to_owned(), KIND.to_owned()]].concat())?;
+    let labels = [labels, vec![EFFECTIVE.to_owned(), KIND.to_owned()]].concat();
+    let mut batch = plain_batch(run.job.inputs, &labels, run.job.options.notation)?;
+    let wanted = |given: &FieldRef| {
+        let is_for = |own: &&FieldRef| {
+            notice_columns(&[own.name().clone()], run.rules()).iter().any(|name| names::same(name, given.name()))
+        };
+        let own = run.batch.fields.iter().find(is_for).map_or(DataType::Utf8, |own| own.data_type().clone());
+        (!names::same(given.name(), EFFECTIVE)).then_some(own)
+    };
+    batch.respell(&batch.fields.iter().map(wanted).collect_vec(), true, spool)?;
     let places = Places::from(Subset::whole(&batch)?.live).iter().collect_vec();
     let (given, mut misfits, mut outcome) = (Given { run, batch, places }, RowSet::new(), planning.nothing());
     if given.batch.fields.is_empty() {

@@ -9,7 +9,7 @@ use samekey_core::plan::history::{delete_marks, sighting_marks};
 use samekey_core::plan::{Groups, NoticeKind, Notices};
 use samekey_core::report::{counted, listed};
 use samekey_core::rows::{
-    Chain, Meeting, Overlay, Places, RowSet, Rows, Side, Subset, count, field, fields_named, position, ranks,
+    Chain, Meeting, Overlay, Place, Places, RowSet, Rows, Side, Subset, count, field, fields_named, position, ranks,
 };
 use samekey_core::rules::added::{DURABLE_KEY, IS_CURRENT, KEY, VALID_FROM};
 use samekey_core::rules::{Rules, SOURCE};
@@ -215,8 +215,10 @@ pub(super) fn with_restated<T>(
     store: &dyn Store,
     visit: impl FnOnce(&dyn Store, Vec<String>) -> Result<T>,
 ) -> Result<T> {
-    let Some(stored) =
-        store.fields().filter(|_| job.options.change_rules || !store.is_proved() || store.state().is_none())
+    let renames = job.upload.map(|upload| &upload.renames).filter(|renames| !renames.is_empty());
+    let Some(stored) = store
+        .fields()
+        .filter(|_| job.options.change_rules || renames.is_some() || !store.is_proved() || store.state().is_none())
     else {
         return visit(store, Vec::new());
     };
@@ -239,6 +241,14 @@ pub(super) fn with_restated<T>(
     let fields = change.fields()?;
     let mut rows = change.remade(table, &fields);
     let is_remade = !rows.is_plain();
+
+    if let Some((renames, name)) = renames.zip(new.key.first()) {
+        rows.set(name, move |part, rows| {
+            let held = to_text(&table.read(part, &[field(name, DataType::Utf8)], rows)?[0], None)?;
+            let new = |row: u32| renames.get(&Place { part: part as u32, row }).map(String::as_str);
+            Ok(Arc::new(rows.iter().zip(&held).map(|(row, held)| new(row).or(held)).collect::<StringArray>()))
+        });
+    }
 
     let (mut issued, gains_history) = (store.issued(), new.keeps_history() && !old.keeps_history());
     for (name, last) in [(KEY, &mut issued.keys), (DURABLE_KEY, &mut issued.durable_keys)]

@@ -15,6 +15,7 @@ use samekey_core::values::personal::{self, Personal};
 use samekey_core::values::{Capacity, Moment, has_value, to_text, type_name};
 
 use super::Run;
+use crate::batch::spoiled::HAS_ERROR;
 use crate::explain::{Breach, EXAMPLES, Fix, shown};
 use crate::verbs::Verb;
 
@@ -28,6 +29,11 @@ pub(super) struct Screened {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Fault {
     Malformed,
+    ErrorCell(usize),
+    /// A long id that a spreadsheet has rounded.
+    Rounded(usize),
+    /// A row of totals, by a column of its key.
+    Total(usize),
     Misfit(usize),
     /// A value that the table would cut or round.
     Excess(usize),
@@ -43,11 +49,48 @@ enum Fault {
     Personal(usize, Personal),
 }
 
+impl Fault {
+    fn column(self) -> Option<usize> {
+        use Fault::*;
+        match self {
+            Malformed => None,
+            ErrorCell(at)
+            | Rounded(at)
+            | Total(at)
+            | Misfit(at)
+            | Excess(at)
+            | Unordered(at)
+            | EmptyPartition(at)
+            | Required(at)
+            | Underivable(at)
+            | NullKey(at)
+            | NullVersion(at)
+            | Personal(at, _) => Some(at),
+        }
+    }
+}
+
 pub(super) fn run(run: &Run<'_>) -> Result<Screened> {
     let batch = &run.batch;
-    let misfits = (0..batch.fields.len()).into_par_iter().map(|at| batch.misfits(at, batch.fields[at].data_type()));
-    let misfits: Vec<Places> = misfits.collect::<Result<_>>()?;
-    let screen = Screen { run, misfits, version_kind: version_kind(run)? };
+    let unreadable = |at: usize| {
+        let rounded = if run.allows(Code::DamagedKey) { Places::default() } else { batch.rounded_ids(at)? };
+        let (errors, mut misfits) = (batch.error_cells(at)?, batch.misfits(at, batch.fields[at].data_type())?);
+        let totals = if run.key.contains(&at) && !run.allows(Code::DamagedKey) {
+            batch.total_rows(at)?
+        } else {
+            Places::default()
+        };
+        misfits -= &errors;
+        misfits -= &rounded;
+        Ok([
+            (Fault::ErrorCell(at), errors),
+            (Fault::Rounded(at), rounded),
+            (Fault::Total(at), totals),
+            (Fault::Misfit(at), misfits),
+        ])
+    };
+    let unreadable = (0..batch.fields.len()).into_par_iter().map(unreadable).collect::<Result<_>>()?;
+    let screen = Screen { run, unreadable, version_kind: version_kind(run)? };
     let parts: Vec<_> = (0..batch.parts()).into_par_iter().map(|part| screen.part(part)).collect::<Result<_>>()?;
     let (mut faults, mut keyless) = (BTreeMap::<Fault, Places>::new(), Places::default());
     for (part, (found, unreadable)) in parts.into_iter().enumerate() {
@@ -65,8 +108,8 @@ pub(super) fn run(run: &Run<'_>) -> Result<Screened> {
 
 struct Screen<'a> {
     run: &'a Run<'a>,
-    /// By column.
-    misfits: Vec<Places>,
+    /// By column, the cells that give no value.
+    unreadable: Vec<[(Fault, Places); 4]>,
     /// What the first version column must hold, if it is text that the user has not vouched for.
     version_kind: Option<VersionKind>,
 }
@@ -117,15 +160,15 @@ impl Screen<'_> {
                 .chain(&run.version)
                 .any(|&needed| needed == column || batch.formula_inputs(needed).contains(&column))
         };
-        for (column, misfits) in self.misfits.iter().enumerate().filter(|(_, misfits)| !misfits.is_empty()) {
-            let rows = misfits.of_part(part);
-            faults.push((Fault::Misfit(column), if is_needed_by_deletes(column) { rows } else { rows - &deletes }));
+        for (column, found) in self.unreadable.iter().enumerate() {
+            for (fault, places) in found.iter().filter(|(_, places)| !places.is_empty()) {
+                let rows = places.of_part(part);
+                faults.push((*fault, if is_needed_by_deletes(column) { rows } else { rows - &deletes }));
+            }
         }
         let misfit_in = |column: usize| {
-            batch
-                .formula_inputs(column)
-                .iter()
-                .fold(self.misfits[column].of_part(part), |rows, &input| rows | self.misfits[input].of_part(part))
+            let found = batch.formula_inputs(column).iter().chain([&column]).flat_map(|&at| &self.unreadable[at]);
+            found.fold(RowSet::new(), |rows, (_, places)| rows | places.of_part(part))
         };
 
         let key = read(&run.key)?;
@@ -133,7 +176,7 @@ impl Screen<'_> {
         let mut keyless = RowSet::new();
         for (&column, values) in run.key.iter().zip(&key) {
             let (blank, misfits) = (blank(values), misfit_in(column));
-            keyless |= if run.allows(Code::NullKey) { (&blank & &malformed) | &misfits } else { blank.clone() };
+            keyless |= if run.allows(Code::NullKey) { (&blank & &malformed) | &misfits } else { &blank | &misfits };
             faults.extend((!run.allows(Code::NullKey)).then(|| (Fault::NullKey(column), blank - misfits)));
             if !run.allows(Code::PersonalKey) && run.job.verb == Verb::Load {
                 let inputs = batch.formula_inputs(column);
@@ -263,6 +306,18 @@ fn breach(run: &Run<'_>, fault: Fault, places: Places) -> Result<Breach> {
     let as_text = |column: usize| Fix::Type(name(column), "text".to_owned());
     let (code, column, reason, fix) = match fault {
         Fault::Malformed => (Code::Malformed, None, "the row cannot be split into its fields".to_owned(), Fix::Rejects),
+        Fault::ErrorCell(at) => (Code::Type, Some(at), format!("{} {HAS_ERROR}", name(at)), Fix::Rejects),
+        Fault::Rounded(at) => {
+            let reason = format!(
+                "{} is a long id that a spreadsheet has rounded; get it again, in a column formatted as text",
+                name(at)
+            );
+            (Code::DamagedKey, Some(at), reason, Fix::Rejects)
+        }
+        Fault::Total(at) => {
+            let reason = "the last row is a total of the others, and would double every sum".to_owned();
+            (Code::DamagedKey, Some(at), reason, Fix::Rejects)
+        }
         Fault::Misfit(at) => {
             // As text, a version would sort another way and one date would have several spellings.
             let is_binding = run.version.contains(&at)
@@ -285,8 +340,7 @@ fn breach(run: &Run<'_>, fault: Fault, places: Places) -> Result<Breach> {
             (Code::Type, Some(at), format!("{} has more than the {most} that the table keeps", name(at)), Fix::Rejects)
         }
         Fault::Unordered(at) => {
-            let kinds =
-                "must be all numbers, all ISO 8601 times with a zone or all without; as text it sorts letter by letter";
+            let kinds = "must be all numbers, all times with a zone or all without; as text it sorts letter by letter";
             (
                 Code::Type,
                 Some(at),
@@ -335,9 +389,14 @@ fn breach(run: &Run<'_>, fault: Fault, places: Places) -> Result<Breach> {
             }
             (None, None) => String::new(),
         };
-        Ok(format!("{}{detail}", batch.whereabouts(place)))
+        Ok(format!("{}{detail}", fault.column().map_or_else(|| batch.whereabouts(place), |at| batch.cell(place, at))))
     };
     let examples = places.iter().take(EXAMPLES).map(example).collect::<Result<_>>()?;
     let breach = Breach::of_rows(code, places, format!("in {rows}, {reason}"), reason, fix);
-    Ok(Breach { examples, is_final: code == Code::PersonalKey, ..breach })
+    Ok(Breach {
+        examples,
+        columns: fault.column().map(name).into_iter().collect(),
+        is_final: code == Code::PersonalKey,
+        ..breach
+    })
 }

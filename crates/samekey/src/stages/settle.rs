@@ -25,12 +25,14 @@ pub(super) fn run<'a>(job: &'a Job<'a>, store: &'a dyn Store) -> Result<(Run<'a>
     if job.verb == Verb::Placeholders {
         (state.has_placeholders, reading) = (true, Reading::default());
     }
+    state.entity = job.upload.map(|upload| upload.entity.clone()).or(state.entity);
     let rules = state.rules.clone();
     let shape = Shape {
         rules: &rules,
         reading: &reading,
         source: options.source.as_deref().map(str::trim),
         verb: job.verb,
+        notation: options.notation,
         stored: &stored,
     };
     if job.rejects.is_none() {
@@ -65,7 +67,7 @@ pub(super) fn run<'a>(job: &'a Job<'a>, store: &'a dyn Store) -> Result<(Run<'a>
         return Err(Error::usage("--source", "is needed, since this table keeps the keys of its sources apart"));
     }
     let is_everything = options.snapshot && options.scope.is_empty() && !rules.sources && !rules.keeps_history();
-    let unfit = batch.settle(Some(store), &options.types, is_everything, &mut state.columns)?;
+    let unfit = batch.settle(Some(store), &options.types, is_everything, &mut state.columns, job.spool)?;
     if job.verb == Verb::Delete {
         // A list of keys says nothing of how records are read.
         state.readings = store.state().map(|state| state.readings.clone()).unwrap_or_default();

@@ -14,7 +14,7 @@ use serde::Serialize;
 
 use super::Verb;
 use crate::batch::tokens::conceal;
-use crate::batch::{locations, read_all, refuse_malformed};
+use crate::batch::{Manner, locations, read_all, refuse_malformed};
 use crate::options::scratch;
 use crate::stages::{Job, audit, state_after};
 use crate::stores::{Access, address, is_table, open, parent_path};
@@ -111,27 +111,22 @@ fn adopt(table: &Path, options: &Check) -> Result<Option<String>> {
 }
 
 fn check_rows(options: &Check) -> Result<Checked> {
-    let Check { data, key, unique, references, null, encoding, allow, memory, skip_sums, .. } = options.clone();
+    let Check { data, key, unique, references, null, encoding, notation, allow, memory, skip_sums, .. } =
+        options.clone();
     // The data stands where a load's table would, so that it can be its own parent.
     let into = match data.as_slice() {
         [only] if only != Path::new("-") => only.clone(),
         _ => PathBuf::from("the data"),
     };
-    let mut options = Load { data, into, key, unique, references, null, encoding, allow, memory, ..Load::default() };
+    let mut options =
+        Load { data, into, key, unique, references, null, encoding, notation, allow, memory, ..Load::default() };
     let audited = take_table_rules(&mut options, true)?;
     options.allow.extend([Code::PersonalKey, Code::NullVersion]);
     let (locations, spool) = (locations(&options.data, false)?, &scratch(memory)?);
     let (state, _) = state_after(&options, &NoTable)?;
     let labels = state.rules.labels();
     let run = |labels_only: bool| {
-        let reading = Options {
-            null: &options.null,
-            encoding: options.encoding.as_deref(),
-            labels: &labels,
-            labels_only,
-            spool,
-            progress: &|_| (),
-        };
+        let reading = Options { labels_only, ..Manner::of(&options).options(&labels, spool) };
         let mut inputs = read_all(&locations, reading)?;
         conceal(&mut inputs, &state, |name| state.rules.tokenizes(name), spool)?;
         refuse_malformed(&inputs, "correct it")?;

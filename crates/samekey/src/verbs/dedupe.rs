@@ -7,12 +7,11 @@ use samekey_core::store::{Changes, Commit, NoTable, Remembered};
 use samekey_core::totals::totals;
 use samekey_core::{Error, Result};
 use samekey_io::Format;
-use samekey_io::read::Options;
-use samekey_io::write::{Output, Table};
+use samekey_io::write::{Output, Sheet, Table};
 
 use super::Verb;
 use super::check::take_table_rules;
-use crate::batch::{locations, read_all, refuse_malformed, table_input};
+use crate::batch::{Manner, locations, read_all, refuse_malformed, table_input};
 use crate::options::scratch;
 use crate::stages::{Job, Rejects, winners};
 use crate::stores::{Access, is_table, open};
@@ -22,7 +21,7 @@ const ATTEMPTS: usize = 10;
 
 /// Keeps the whole winning row of each key: in a clean file, or in the table itself if `expect` is right.
 pub fn dedupe(options: &Dedupe) -> Result<Report> {
-    let Dedupe { data, key, version_by, out, expect, rejects, types, null, encoding, allow, dry_run, memory } =
+    let Dedupe { data, key, version_by, out, expect, rejects, types, null, encoding, notation, allow, dry_run, memory } =
         options.clone();
     let into = match (&out, data.as_slice()) {
         (Some(out), _) if out == Path::new("-") => {
@@ -47,6 +46,7 @@ pub fn dedupe(options: &Dedupe) -> Result<Report> {
         types,
         null,
         encoding,
+        notation,
         allow,
         dry_run,
         memory,
@@ -66,16 +66,10 @@ pub fn dedupe(options: &Dedupe) -> Result<Report> {
 }
 
 fn copy(options: &Load, spool: &dyn Spool) -> Result<Report> {
-    let unknown = || Error::usage("--out", "must end in .csv, .tsv, .jsonl, .json, .parquet or .arrow");
+    let unknown = || Error::usage("--out", "must end in .csv, .tsv, .jsonl, .json, .parquet, .arrow or .xlsx");
     let format = Format::of(&options.into).ok_or_else(unknown)?;
-    let reading = Options {
-        null: &options.null,
-        encoding: options.encoding.as_deref(),
-        labels: &options.key,
-        labels_only: false,
-        spool,
-        progress: &|_| (),
-    };
+    crate::stores::check_spares_workbooks(&options.into, &options.data)?;
+    let reading = Manner::of(options).options(&options.key, spool);
     let inputs = read_all(&locations(&options.data, false)?, reading)?;
     refuse_malformed(&inputs, "correct it")?;
     let rejects = Rejects::new(options, spool);
@@ -90,7 +84,12 @@ fn copy(options: &Load, spool: &dyn Spool) -> Result<Report> {
             _ => batch.fields[at].clone(),
         });
         let decimals = batch.fields.iter().map(|field| run.state.columns.get(field.name())?.decimals).collect_vec();
-        let table = Table { rows: &Subset::at(batch, &kept), fields: &fields.collect_vec(), decimals: &decimals };
+        let table = Table {
+            rows: &Subset::at(batch, &kept),
+            fields: &fields.collect_vec(),
+            decimals: &decimals,
+            sheet: Sheet { labels: &options.key, ..Sheet::default() },
+        };
         let replaces = options.into.exists();
         let mut output = Output::draft(table, format, &options.into)?;
         // What it replaces may be the only other copy.

@@ -11,8 +11,22 @@ pub fn delete(options: &Delete) -> Result<Report> {
 
 /// [`delete`], telling `progress` how far it has come.
 pub fn delete_with_progress(options: &Delete, progress: &dyn Progress) -> Result<Report> {
-    let Delete { data, from: into, key, at, source, rename, null, encoding, rejects, expect, allow, dry_run, memory } =
-        options.clone();
+    let Delete {
+        data,
+        from: into,
+        key,
+        at,
+        source,
+        rename,
+        null,
+        encoding,
+        notation,
+        rejects,
+        expect,
+        allow,
+        dry_run,
+        memory,
+    } = options.clone();
     let options = Load {
         data,
         into,
@@ -22,6 +36,7 @@ pub fn delete_with_progress(options: &Delete, progress: &dyn Progress) -> Result
         rename,
         null,
         encoding,
+        notation,
         rejects,
         expect,
         allow,

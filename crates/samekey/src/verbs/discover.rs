@@ -6,10 +6,11 @@ use rayon::prelude::*;
 use samekey_core::discover::{Column, Discovery, Table};
 use samekey_core::rows::{Rows, Spool};
 use samekey_core::{Error, Result, names};
+use samekey_io::workbook::Workbook;
 use samekey_io::write::Output;
-use samekey_io::{Format, is_delta_table, is_pattern};
+use samekey_io::{Format, Location, is_delta_table, is_pattern, split_sheet};
 
-use crate::batch::{Dataset, locations, with_dataset};
+use crate::batch::{Dataset, Manner, locations, with_dataset};
 use crate::options::scratch;
 use crate::stores::{address, name_of};
 use crate::{Discover, documents};
@@ -67,14 +68,23 @@ fn tables_under(path: &Path) -> Result<Vec<PathBuf>> {
             .collect());
     }
     if is_pattern(path.as_os_str()) && !path.exists() {
-        return Ok(locations(&[path.into()], false)?.iter().map(|location| location.path().into()).collect());
+        let named = |location: &Location| match location.sheet() {
+            Some(sheet) => Ok(vec![format!("{}#{sheet}", location.name()).into()]),
+            None => tables_under(location.path()),
+        };
+        return locations(&[path.into()], false)?.iter().map(named).flatten_ok().collect();
+    }
+    // One that cannot be opened says why when it is read.
+    let book = Format::of(path).filter(|format| format.is_workbook()).and_then(|_| Workbook::at(path).ok()?);
+    if let Some(sheets) = book.and_then(|mut book| book.filled_sheets().ok()).filter(|sheets| sheets.len() > 1) {
+        return Ok(sheets.iter().map(|sheet| format!("{}#{sheet}", path.display()).into()).collect());
     }
     if !path.is_dir() || is_delta_table(path) {
         return Ok(vec![path.into()]);
     }
     let entries: Vec<_> = std::fs::read_dir(path).and_then(Iterator::collect).map_err(Error::io("list", path))?;
     let name = |path: &Path| path.file_name().unwrap_or_default().to_string_lossy().into_owned();
-    let inside = entries.iter().map(std::fs::DirEntry::path).filter(|path| !name(path).starts_with(['.', '_']));
+    let inside = entries.iter().map(std::fs::DirEntry::path).filter(|path| !name(path).starts_with(['.', '_', '~']));
     let inside = inside
         .filter(|path| (path.is_dir() && (!path.is_symlink() || is_delta_table(path))) || Format::of(path).is_some())
         .sorted()
@@ -90,6 +100,9 @@ fn tables_under(path: &Path) -> Result<Vec<PathBuf>> {
 fn stem(path: &Path) -> String {
     if address(path).is_some() {
         return name_of(path);
+    }
+    if let Some((_, sheet)) = split_sheet(path) {
+        return sheet.to_owned();
     }
     let name = std::path::absolute(path)
         .ok()
@@ -139,7 +152,7 @@ fn read_tables(
             .for_each(|(name, path)| *name = longer(path));
     }
     let read = |(path, name): (&PathBuf, String)| {
-        with_dataset(path, &[], (&options.null, options.encoding.as_deref()), spool, |data| {
+        with_dataset(path, &[], Manner::new(&options.null, &options.encoding, options.notation), spool, |data| {
             encode(name, data, options.all)
         })
     };
@@ -200,8 +213,7 @@ fn encode(name: String, data: Dataset<'_>, wants_all: bool) -> Result<(Option<Ta
     let (unit, lines) = match data.batch.filter(|batch| batch.inputs.len() == 1 && batch.parts() > 0) {
         Some(batch) => {
             let chunks = &batch.inputs[0].chunks;
-            let unit = if chunks[0].style == samekey_core::values::Style::Typed { "row" } else { "line" };
-            (unit, chunks.iter().flat_map(|chunk| (0..chunk.size()).map(|row| chunk.line(row))).collect())
+            (chunks[0].unit(), chunks.iter().flat_map(|chunk| (0..chunk.size()).map(|row| chunk.line(row))).collect())
         }
         None => ("row", (1..=live.iter().map(|rows| rows.len()).sum()).collect()),
     };

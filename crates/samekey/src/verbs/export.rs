@@ -6,17 +6,17 @@ use arrow::datatypes::{DataType, FieldRef};
 use itertools::Itertools;
 use samekey_core::plan::Notices;
 use samekey_core::rows::{Rows, Spool, Spooled, Subset, count, field, fields_named};
-use samekey_core::rules::added::{DURABLE_KEY, HISTORY, VALID_FROM};
+use samekey_core::rules::added::{DURABLE_KEY, HISTORY, IS_CURRENT, VALID_FROM, VALID_TO};
 use samekey_core::values::type_name;
 use samekey_core::{Error, Result};
 use samekey_io::Format;
-use samekey_io::write::{Output, Table, write};
+use samekey_io::write::{Output, Sheet, Table, write};
 
 use crate::Export;
-use crate::batch::{Dataset, with_dataset};
+use crate::batch::{Dataset, Manner, with_dataset};
 use crate::options::scratch;
 use crate::stages::{spooled, valid_at};
-use crate::stores::{Access, open};
+use crate::stores::{Access, check_spares_workbooks, is_table, name_of, open};
 
 /// What an export wrote.
 #[derive(Debug, Clone, PartialEq, Eq, serde::Serialize)]
@@ -39,24 +39,47 @@ pub fn export(options: &Export) -> Result<Exported> {
         (None, Some(_)) => {
             return Err(Error::usage(
                 "--out",
-                "must end in .csv, .tsv, .jsonl, .json, .parquet or .arrow; or give --format",
+                "must end in .csv, .tsv, .jsonl, .json, .parquet, .arrow or .xlsx; or give --format",
             ));
         }
     };
     let spool = &scratch(None)?;
-    with_dataset(&options.table, &[], (&[], None), spool, |dataset| {
-        let (rows, fields) = (selected(options, dataset)?, shown(options, dataset));
-        let retired = options.retired.then(|| retired(&options.table, &fields, spool)).transpose()?;
-        let rows = retired.as_ref().map_or(&rows as &dyn Rows, |retired| retired);
-        let decimals = fields.iter().map(|field| dataset.state?.columns.get(field.name())?.decimals).collect_vec();
-        let table = Table { rows, fields: &fields, decimals: &decimals };
-        match out {
-            _ if options.dry_run => {}
-            Some(out) => Output::draft(table, format, out)?.publish()?,
-            None => write(table, format, &mut std::io::stdout(), Path::new("standard output"))?,
-        }
-        Ok(Exported { rows: count(rows)?, notes: dataset.notes() })
-    })
+    if let Some(exported) = crate::master::export(options, format, out, spool)? {
+        return Ok(exported);
+    }
+    out.map(|out| check_spares_workbooks(out, std::slice::from_ref(&options.table))).transpose()?;
+    with_dataset(
+        &options.table,
+        &[],
+        Manner::new(&options.null, &options.encoding, options.notation),
+        spool,
+        |dataset| {
+            let (rows, fields) = (selected(options, dataset)?, shown(options, dataset));
+            let retired = options.retired.then(|| retired(&options.table, &fields, spool)).transpose()?;
+            let rows = retired.as_ref().map_or(&rows as &dyn Rows, |retired| retired);
+            let decimals = fields.iter().map(|field| dataset.state?.columns.get(field.name())?.decimals).collect_vec();
+            let (mut name, mut labels) = (String::new(), Vec::new());
+            if format == Format::Xlsx && is_table(&options.table) {
+                let rules = dataset.state.map(|state| [state.rules.labels(), state.rules.added()].concat());
+                labels =
+                    rules.map_or_else(|| open(&options.table, Access::Read).map(|table| table.declared_key()), Ok)?;
+                labels.retain(|label| ![VALID_FROM, VALID_TO, IS_CURRENT].contains(&label.as_str()));
+                name = name_of(&options.table);
+            }
+            let table = Table {
+                rows,
+                fields: &fields,
+                decimals: &decimals,
+                sheet: Sheet { name: &name, labels: &labels, marks: &[] },
+            };
+            match out {
+                _ if options.dry_run => {}
+                Some(out) => Output::draft(table, format, out)?.publish()?,
+                None => write(table, format, &mut std::io::stdout(), Path::new("standard output"))?,
+            }
+            Ok(Exported { rows: count(rows)?, notes: dataset.notes() })
+        },
+    )
 }
 
 fn selected<'a>(options: &Export, dataset: Dataset<'a>) -> Result<Subset<'a>> {

@@ -11,9 +11,9 @@ use samekey_io::read::{Input, Options};
 
 use super::Verb;
 use crate::batch::tokens::conceal;
-use crate::batch::{corrected, locations, read_all, table_input};
+use crate::batch::{Manner, corrected, locations, read_all, table_input};
 use crate::options::scratch;
-use crate::stages::{Job, Rejects, attempt, notice_columns, state_after, system_time};
+use crate::stages::{Job, Rejects, attempt, notice_columns, state_after};
 use crate::stores::{self, Access, resolved};
 use crate::{Load, Progress};
 
@@ -37,6 +37,15 @@ pub(super) fn run(options: &Load, verb: Verb, unchecked: &[PathBuf], progress: &
     let mut locations = locations(&options.data, options.each_file)?;
     Rejects::check_path(options, &locations)?;
     let loader = Loader { options, verb, unchecked, progress, spool: &scratch(options.memory)?, is_own_data: false };
+    if verb == Verb::Load
+        && let Some(report) = crate::master::load(options, &locations, loader.spool)?
+    {
+        return Ok(report);
+    }
+    // What writes to the pipe may need the same database, and some let in one process at a time.
+    if stores::address(&options.into).is_some_and(|address| address.file().is_some()) {
+        locations.iter_mut().try_for_each(Location::drain)?;
+    }
     let table = loader.open(0)?;
     if verb == Verb::Load && is_refresh(options, &locations, &*table)? {
         let options = &Load { snapshot: false, scope: Vec::new(), ..options.clone() };
@@ -100,12 +109,7 @@ struct Loader<'a> {
 
 impl Loader<'_> {
     fn open(&self, races_lost: usize) -> Result<Arc<dyn Store>> {
-        let access = match races_lost {
-            _ if self.options.dry_run => Access::Rehearse,
-            ..ATTEMPTS_BESIDE_OTHERS => Access::Write,
-            _ => Access::WriteAlone,
-        };
-        let table = stores::open(&self.options.into, access)?;
+        let table = open_to_load(self.options, races_lost)?;
         match (self.verb, table.fields()) {
             (Verb::Load, _) | (_, Some(_)) => Ok(table),
             _ => Err(Error::NoTable { path: self.options.into.display().to_string() }),
@@ -127,19 +131,9 @@ impl Loader<'_> {
             location.path().metadata().ok().filter(|found| found.is_file()).map(|found| found.len())
         };
         self.progress.stage("reading", locations.iter().map(size).sum());
-        let Load { null, encoding, .. } = self.options;
         let progress = &|bytes| self.progress.advance(bytes);
-        let mut inputs = read_all(
-            locations,
-            Options {
-                null,
-                encoding: encoding.as_deref(),
-                labels: &labels,
-                labels_only: false,
-                spool: self.spool,
-                progress,
-            },
-        )?;
+        let mut inputs =
+            read_all(locations, Options { progress, ..Manner::of(self.options).options(&labels, self.spool) })?;
         inputs.iter_mut().try_for_each(corrected::restore)?;
         self.conceal(&mut inputs, table).map(|()| inputs)
     }
@@ -157,36 +151,44 @@ impl Loader<'_> {
     }
 
     fn job<'a>(&'a self, inputs: &'a [Input], rejects: Option<&'a Rejects<'a>>) -> Job<'a> {
-        Job {
-            options: self.options,
-            verb: self.verb,
-            inputs,
-            rejects,
-            unchecked: self.unchecked,
-            spool: self.spool,
-            progress: self.progress,
-            is_own_data: self.is_own_data,
-            unseen: 0,
-            now: system_time(),
-            audited: None,
-        }
+        let Self { options, verb, unchecked, progress, spool, is_own_data } = *self;
+        Job { rejects, unchecked, progress, is_own_data, ..Job::alone(options, verb, inputs, spool) }
     }
 
-    /// Plans and commits, and does both again each time that another writer gets in first.
-    fn load(&self, inputs: &mut [Input], mut table: Arc<dyn Store>) -> Result<Report> {
-        let rejects = Rejects::new(self.options, self.spool);
-        for races_lost in 1..=ATTEMPTS {
-            match attempt(&self.job(inputs, rejects.as_ref()), &*table) {
-                Ok(Some(report)) => return Ok(report),
-                Ok(None) | Err(Error::Contended { .. }) => {}
-                Err(error) => return Err(error),
+    fn load(&self, inputs: &mut [Input], table: Arc<dyn Store>) -> Result<Report> {
+        let (rejects, mut first) = (Rejects::new(self.options, self.spool), Some(table));
+        until_committed(&self.options.into, |races_lost| {
+            let table = first.take().map_or_else(|| self.open(races_lost), Ok)?;
+            if races_lost > 0 {
+                // The other writer may have made it a table that tokenizes.
+                self.conceal(inputs, &*table)?;
             }
-            drop(table);
-            std::thread::sleep(Duration::from_millis(fastrand::u64(..5 * races_lost as u64)));
-            table = self.open(races_lost)?;
-            // The other writer may have made it a table that tokenizes.
-            self.conceal(inputs, &*table)?;
-        }
-        Err(Error::Contended { table: self.options.into.display().to_string(), attempts: ATTEMPTS })
+            attempt(&self.job(inputs, rejects.as_ref()), &*table)
+        })
     }
+}
+
+pub(crate) fn open_to_load(options: &Load, races_lost: usize) -> Result<Arc<dyn Store>> {
+    let access = match races_lost {
+        _ if options.dry_run => Access::Rehearse,
+        ..ATTEMPTS_BESIDE_OTHERS => Access::Write,
+        _ => Access::WriteAlone,
+    };
+    stores::open(&options.into, access)
+}
+
+/// Calls `attempt`, with the count of races lost, again each time that another writer gets in first.
+pub(crate) fn until_committed(
+    table: &Path,
+    mut attempt: impl FnMut(usize) -> Result<Option<Report>>,
+) -> Result<Report> {
+    for races_lost in 0..ATTEMPTS {
+        match attempt(races_lost) {
+            Ok(Some(report)) => return Ok(report),
+            Ok(None) | Err(Error::Contended { .. }) => {}
+            Err(error) => return Err(error),
+        }
+        std::thread::sleep(Duration::from_millis(fastrand::u64(..5 * (races_lost as u64 + 1))));
+    }
+    Err(Error::Contended { table: table.display().to_string(), attempts: ATTEMPTS })
 }

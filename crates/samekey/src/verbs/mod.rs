@@ -18,7 +18,7 @@ pub use dedupe::dedupe;
 pub use delete::{delete, delete_with_progress};
 pub use discover::discover;
 pub use export::{Exported, export};
-pub(crate) use load::add_placeholders;
+pub(crate) use load::{add_placeholders, open_to_load, until_committed};
 pub use load::{load, load_with_progress};
 pub use log::{KeyChange, Record, Step, Story, Told, log};
 pub use rekey::rekey;

@@ -111,9 +111,6 @@ fn play(script: &str, table: &str, flag: &str) {
             _ => given[0].clone(),
         };
         let line = placed(&line, table);
-        // One process has a DuckDB file at a time, so a load that opens it first would wait on the export for ever.
-        let is_piped = table.starts_with("duckdb") && line.starts_with("samekey export");
-        let line = if is_piped { line.replacen(" | ", " > piped && < piped ", 1) } else { line };
         let (is_expected_to_fail, export) =
             (expected.first().is_some_and(|outcome| !outcome.contains("exit=0")), placed("samekey export t", table));
         let stored = || {

@@ -1,13 +1,11 @@
 //! Finds the separator and the header, below any title.
 
 use itertools::Itertools;
-use samekey_core::names;
 
 use super::split::{Splitter, unescape};
+use crate::read::title::{self, ROWS_SEEN, TopRow};
 
 const SEPARATORS: [u8; 4] = *b",\t;|";
-/// How far down a header may be, and how many rows are compared with it.
-const RECORDS_SEEN: usize = 40;
 
 pub(super) struct Header {
     pub separator: u8,
@@ -15,23 +13,13 @@ pub(super) struct Header {
     pub names: Vec<String>,
     /// Its line, counted from 0.
     pub line: u32,
+    /// The byte that it starts at.
+    pub start: usize,
     /// The bytes and lines up to the first row.
     pub bytes: usize,
     pub lines: u32,
     /// How many lines above it were not blank.
     pub title_lines: usize,
-}
-
-struct Row {
-    cells: Vec<String>,
-    line: u32,
-    next: (usize, u32),
-}
-
-impl Row {
-    fn filled(&self) -> usize {
-        self.cells.iter().filter(|cell| !cell.is_empty()).count()
-    }
 }
 
 /// The header at the start of `text`, unless all of it is blank.
@@ -58,6 +46,7 @@ pub(super) fn find(text: &[u8], usual: u8, expected: &[String]) -> Option<Header
 /// The header under one separator, and how well that reading went.
 fn read_with(text: &[u8], separator: u8, skipped: usize, expected: &[String]) -> Option<(impl Ord, Header)> {
     let (mut splitter, mut cells) = (Splitter::new(text, separator), Vec::new());
+    let mut is_set_off = false;
     let rows = std::iter::from_fn(|| {
         cells.clear();
         let record = splitter.next(&mut cells)?;
@@ -70,37 +59,27 @@ fn read_with(text: &[u8], separator: u8, skipped: usize, expected: &[String]) ->
                 .trim()
                 .to_owned()
         });
-        Some(Row { cells: cells.collect(), line: record.line, next: (splitter.start.min(text.len()), splitter.line) })
+        let row = TopRow { cells: cells.collect(), is_set_off };
+        is_set_off = row.filled() == 0;
+        Some((row, (record.span.start, record.line, splitter.start.min(text.len()), splitter.line)))
     });
     let mut cells_seen = 0;
-    let rows = rows.skip(skipped).filter(|row| row.filled() > 0).take(RECORDS_SEEN).take_while_inclusive(|row| {
-        cells_seen += row.cells.len();
-        cells_seen < 4 * super::super::MAX_COLUMNS
-    });
-    let rows = rows.collect_vec();
-
-    // A title has fewer cells than the header below it.
-    let may_head = |&at: &usize| rows[..at].iter().all(|title| title.filled() < rows[at].filled());
-    let is_expected = |cell: &String| expected.iter().any(|name| names::same(name, cell));
-    let agreeing = |at: usize| rows[at + 1..].iter().filter(|row| row.cells.len() == rows[at].cells.len()).count();
-    let named = (0..rows.len()).filter(may_head).find(|&at| rows[at].cells.iter().any(is_expected));
-    let is_all_words =
-        |at: usize| rows[at].cells.iter().all(|cell| !cell.starts_with(|first: char| first.is_ascii_digit()));
-    let below_title = || {
-        let at = rows.iter().position(|row| row.filled() > 1)?;
-        (expected.is_empty() && is_all_words(at) && agreeing(at) * 2 >= rows.len() - at - 1).then_some(at)
-    };
-    let at = named.or_else(below_title).unwrap_or(0);
+    let rows =
+        rows.skip(skipped).filter(|(row, _)| row.filled() > 0).take(ROWS_SEEN).take_while_inclusive(|(row, _)| {
+            cells_seen += row.cells.len();
+            cells_seen < 4 * super::super::MAX_COLUMNS
+        });
+    let (rows, places): (Vec<_>, Vec<_>) = rows.unzip();
+    let named = title::named(&rows, expected);
+    let at = named.unwrap_or_else(|| title::shaped(&rows));
     let (header, below) = (rows.get(at)?, &rows[at + 1..]);
 
     let mut names = header.cells.clone();
-    let ends_in_separator = |row: &Row| row.cells.len() == names.len() + 1 && row.cells[names.len()].is_empty();
+    let ends_in_separator = |row: &TopRow| row.cells.len() == names.len() + 1 && row.cells[names.len()].is_empty();
     if !below.is_empty() && below.iter().all(ends_in_separator) {
         names.push(String::new());
     }
-    let score = (named.is_some(), names.len() > 1, agreeing(at) * 2 >= below.len(), names.len());
-    Some((
-        score,
-        Header { separator, names, line: header.line, bytes: header.next.0, lines: header.next.1, title_lines: at },
-    ))
+    let (score, (start, line, bytes, lines)) =
+        ((named.is_some(), names.len() > 1, title::is_regular(&rows, at), names.len()), places[at]);
+    Some((score, Header { separator, names, line, start, bytes, lines, title_lines: at }))
 }

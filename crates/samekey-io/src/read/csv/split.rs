@@ -7,12 +7,7 @@ use std::ops::Range;
 
 use wide::u8x16;
 
-/// A cell's bytes, without its quotes. An empty field with no quotes is [`NULL`].
-pub(super) type Cell = Range<u32>;
-
-/// Slicing by this range gives `None`.
-#[allow(clippy::reversed_empty_ranges)]
-pub(super) const NULL: Cell = 1..0;
+use crate::read::grid::{NULL, Span as Cell};
 
 /// One record, whose cells are the last `cells` of the list.
 pub(super) struct Record {
