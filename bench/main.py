@@ -14,6 +14,7 @@ from databases import DATABASES
 from growth import GROWTH, Figure
 from history import HISTORY
 from jobs import JOBS, Job, Race
+from sources import SOURCES, source_memory
 
 DOCS = WORK.parents[1] / "docs"
 
@@ -69,11 +70,12 @@ def main(words: list[str]) -> None:
         )
     )
     races = []
-    for job in (job for job in JOBS + HISTORY + DATABASES if is_wanted(job.name)):
+    for job in (job for job in JOBS + HISTORY + DATABASES + SOURCES if is_wanted(job.name)):
         races.append((job, job.run()))
         lines.append(shown(race_row(*races[-1])))
     lines.append(shown("\n| Measure | Result | Limit |\n|---|--:|---|"))
-    lines += [shown(figure_row(figure)) for name, figures in GROWTH.items() if is_wanted(name) for figure in figures()]
+    growth = {**GROWTH, "source memory": source_memory}
+    lines += [shown(figure_row(figure)) for name, figures in growth.items() if is_wanted(name) for figure in figures()]
     if words:
         return
     shutil.rmtree(WORK / "runs")

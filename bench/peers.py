@@ -160,6 +160,37 @@ def dlt_postgres(url: str, source: str, form: Any, is_upsert: bool, folder: str)
     return time.perf_counter() - started
 
 
+def dlt_to_delta(folder: str, rows: Any) -> None:
+    """It only appends, so it checks no key."""
+    import dlt
+
+    lake = dlt.destinations.filesystem(folder)
+    dlt.pipeline("orders", f"{folder}/work", destination=lake, dataset_name="shop").run(rows, table_format="delta")
+
+
+def dlt_rest(folder: str, url: str, regions: list[str]) -> float:
+    os.environ["RUNTIME__DLTHUB_TELEMETRY"] = "false"
+    from dlt.sources.rest_api import rest_api_source
+
+    started = time.perf_counter()
+    resources: Any = [
+        {"name": region, "table_name": "orders", "parallelized": True, "endpoint": {"path": region}}
+        for region in regions
+    ]
+    config: Any = {"client": {"base_url": url, "paginator": "header_link"}, "resources": resources}
+    dlt_to_delta(folder, rest_api_source(config))
+    return time.perf_counter() - started
+
+
+def dlt_table(folder: str, url: str, backend: Any) -> float:
+    os.environ["RUNTIME__DLTHUB_TELEMETRY"] = "false"
+    from dlt.sources.sql_database import sql_table
+
+    started = time.perf_counter()
+    dlt_to_delta(folder, sql_table(url, "orders", "shop", backend=backend, chunk_size=100_000))
+    return time.perf_counter() - started
+
+
 def bare_postgres(url: str, source: str) -> None:
     """From CSV that is ready for the server, so the client has no work of its own."""
     columns = """o_orderkey bigint PRIMARY KEY, o_custkey bigint, o_orderstatus text, o_totalprice numeric(15, 2),

@@ -182,3 +182,20 @@ def test_a_template_maps_the_datas_own_names():
     assert counts(upload(*template("Create"))) == {"inserted": 1, "stale": 1, "rows": 2}
     save("book.xlsx", Shops=[["loc"], ["North"]])
     assert "names the column `TOWN`" in upload(*template("All"), exit=2)["message"]
+
+
+def test_the_ids_of_another_folder_mean_nothing(loaded):
+    save("other.xlsx", S=[SITES[0], ["Paris", "Paris"], ["South", "Nice"]])
+    samekey("load", "other.xlsx", "--into", "other")
+    samekey("load", "out.xlsx", "--into", "other")
+    assert sorted(lines("other/site")[1:]) == ["North,Oslo,3", "Paris,Paris,1", "South,Lima,2"]
+    assert lines("other/source")[1:] == ["007,007,3,1.5,1", "M2,M2,2,2,2"]
+
+
+def test_a_number_cell_stays_a_number_through_rejects():
+    rows = [["A", 1.234, "#N/A"], ["B", "1.200", "x"], ["C", "2,5", "y"]]
+    save("book.xlsx", S=[["_opKey + _opSite.Name", "_opSite.Area", "_opSite.City"], *rows])
+    upload("book.xlsx", "--decimal", "comma", "--rejects", "bad.xlsx")
+    edit("bad.xlsx", S_C2="z")
+    upload("bad.xlsx", "--decimal", "comma")
+    assert [line.split(",")[1] for line in sorted(lines("md/site")[1:])] == ["1.234", "1200", "2.5"]

@@ -179,3 +179,18 @@ def test_public_spreadsheets(data):
     for ending in ["xlsx", "xls", "ods"]:
         assert lines(folder / f"any_sheets.{ending}")[:3] == ["1,2", "3,4", "5,6"]
     assert "cell A1: has the error #DIV/0!" in samekey("check", folder / "errors.xlsx", exit=2)["message"]
+
+
+@pytest.mark.parametrize("ending", ["xlsx", "xls", "ods"])
+def test_a_formatted_code_is_one_key_in_every_format(ending):
+    codes = {
+        "A1200": (1200, '"A"0000'),
+        "2024-0007": (7, '"2024-"0000'),
+        "R&D-007": (7, '"R&D-"000'),
+        "012.345.678-90": (1234567890, r"000\.000\.000\-00"),
+        "INV-7": (7, '"INV-"0'),
+        "01234-5678": (12345678, r"[<=99999]00000;00000\-0000"),
+        "1234": (1234, "#,##0"),
+    }
+    save("book.xlsx", S=[["id"], *([cell] for cell in codes.values())])
+    assert lines(through_libreoffice(ending, "book.xlsx")[0]) == ["id", *codes]

@@ -40,6 +40,8 @@ pub enum Error {
     RulesDiffer { flag: &'static str, stored: String, given: String },
     #[error("{file}{}: {cause}", line.map(|line| format!(", line {line}")).unwrap_or_default())]
     Unreadable { file: String, line: Option<u64>, cause: String },
+    #[error("{place}: {cause}; nothing was loaded, so run again")]
+    Unfetched { place: String, cause: String },
     #[error("{file} changed while it was being read; run again once it is complete")]
     InputChanged { file: String },
     #[error("cannot {action} {path}: {source}")]
@@ -83,7 +85,7 @@ impl Error {
             Self::Io { .. } | Self::Database { .. } | Self::NoTable { .. } | Self::Damaged { .. } => {
                 ErrorKind::FixAccess
             }
-            Self::InputChanged { .. } | Self::Contended { .. } => ErrorKind::Retry,
+            Self::InputChanged { .. } | Self::Unfetched { .. } | Self::Contended { .. } => ErrorKind::Retry,
             Self::CommitUnconfirmed { .. } | Self::CountUnconfirmed { .. } => ErrorKind::CheckWhetherCommitted,
             Self::Arrow(_) => ErrorKind::ReportBug,
         }

@@ -50,11 +50,13 @@ pub enum Code {
     Contradiction,
     /// A fact no longer has the keys that its lookup gives.
     StaleLookup,
+    /// One key arrives in two data sets of a source.
+    Overlap,
 }
 
 impl Code {
     /// The findings that `--allow` can accept.
-    pub const ALLOWABLE: [Self; 11] = [
+    pub const ALLOWABLE: [Self; 12] = [
         Self::Collision,
         Self::Tie,
         Self::NullKey,
@@ -66,6 +68,7 @@ impl Code {
         Self::Orphan,
         Self::MassDelete,
         Self::MassReject,
+        Self::Overlap,
     ];
 
     /// Whether allowing this once allows it for every later load.
@@ -188,12 +191,57 @@ pub struct Report {
     /// For one table of a contract, the error that stopped it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub message: Option<String>,
+    /// How well the key of a source's data sets serves.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub data_sets: Option<Grade>,
     /// For a workbook of master data, the report of each table. The counts above are then their sums.
     #[serde(skip_serializing_if = "indexmap::IndexMap::is_empty")]
     pub tables: indexmap::IndexMap<String, Report>,
     /// Advice that is not about the data.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub notes: Vec<String>,
+}
+
+/// The evidence on a data set key.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Grade {
+    /// The placeholders that name a data set.
+    pub key: Vec<String>,
+    /// How many data sets there were.
+    pub count: u64,
+    /// The pages, files or queries that they took, apart from retries and any second pass.
+    pub requests: u64,
+    /// Those of a second pass.
+    pub second_pass_requests: u64,
+    /// The records that arrived in more than one data set.
+    pub overlapping_keys: u64,
+    /// The records that arrived.
+    pub fetched: u64,
+    /// The share of them that passed the filter.
+    pub kept: Share,
+    /// Whether some of what names a piece of the source is known only by reading a reply.
+    pub known_only_from_reply: bool,
+    /// What would make a better key.
+    pub advice: Vec<String>,
+}
+
+/// A number from 0 to 1.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize)]
+pub struct Share(f64);
+
+impl Eq for Share {}
+
+impl Share {
+    /// Of nothing, all is kept.
+    pub fn of(part: u64, whole: u64) -> Self {
+        Self(if whole == 0 { 1.0 } else { part as f64 / whole as f64 })
+    }
+
+    /// The number.
+    pub fn get(self) -> f64 {
+        self.0
+    }
 }
 
 impl Report {

@@ -1,6 +1,6 @@
 //! What a table remembers, apart from rows.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
@@ -29,6 +29,69 @@ pub struct State {
     /// What it holds, if it is a table of master data.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub entity: Option<Entity>,
+    /// How far it has come with each source that it fetches, by a digest of that source's settings.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub feeds: BTreeMap<String, Progress>,
+    /// For each `--source`, the truncates among its change events.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub truncates: BTreeMap<String, BTreeSet<Truncate>>,
+}
+
+/// What a table has had of a source, by data set.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Progress {
+    /// The version up to which it has all records.
+    pub marks: BTreeMap<String, Moment>,
+    /// What the last reply said of itself.
+    pub validators: BTreeMap<String, Validator>,
+    /// The table's count of loads then. After another load, an unchanged reply may differ from the table.
+    pub loads: i64,
+    /// If that load was a snapshot, a digest of its data sets.
+    pub snapshot: Option<String>,
+}
+
+/// What a server can be asked whether a reply has changed by.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Validator {
+    /// Its ETag.
+    pub tag: Option<String>,
+    /// Its Last-Modified.
+    pub modified: Option<String>,
+}
+
+/// A place in a database's log, and an event's order there.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct LogPosition(pub u128, pub u128);
+
+impl std::fmt::Display for LogPosition {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}:{}", self.0, self.1)
+    }
+}
+
+impl std::str::FromStr for LogPosition {
+    type Err = crate::Error;
+
+    fn from_str(given: &str) -> crate::Result<Self> {
+        let parsed =
+            given.split_once(':').and_then(|(major, minor)| Some(Self(major.parse().ok()?, minor.parse().ok()?)));
+        parsed.ok_or_else(|| crate::Error::Syntax {
+            given: given.to_owned(),
+            expected: "two numbers with a colon between",
+        })
+    }
+}
+
+crate::rules::serde_as_text!(LogPosition);
+
+/// The event that emptied a source's table.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Truncate {
+    /// Where it stands.
+    pub position: LogPosition,
+    /// Its database's time in ISO 8601, or empty.
+    pub time: String,
 }
 
 /// A type of entity in master data.
@@ -36,6 +99,8 @@ pub struct State {
 pub struct Entity {
     /// As its markers spell it: `Site` for `_opSite`.
     pub name: String,
+    /// A random name for its table, which tells its ids from those of any other.
+    pub origin: String,
     /// The properties that store its business key.
     pub key: Vec<String>,
     /// The types that it refers to.
@@ -51,7 +116,7 @@ impl State {
         let (ours, theirs) = (&self.timeline, &later.timeline);
         (&self.rules, &self.readings, self.issued, declared(self))
             == (&later.rules, &later.readings, later.issued, declared(later))
-            && self.entity == later.entity
+            && (&self.entity, &self.truncates) == (&later.entity, &later.truncates)
             && (ours.stated, &ours.snapshots) == (theirs.stated, &theirs.snapshots)
     }
 
@@ -59,6 +124,8 @@ impl State {
     pub fn gain_source(&mut self, source: &str) {
         let reading = self.readings.remove("");
         self.readings.extend(reading.map(|reading| (source.to_owned(), reading)));
+        let truncates = self.truncates.remove("");
+        self.truncates.extend(truncates.map(|truncates| (source.to_owned(), truncates)));
         for (scope, _) in &mut self.timeline.snapshots {
             scope.0.push(Assignment { column: SOURCE.to_owned(), value: source.to_owned() });
         }

@@ -1,10 +1,11 @@
-//! Files to and from Arrow batches, and scratch space. Nothing here knows what a key is.
+//! Files and HTTP replies to and from Arrow batches, and scratch space. Nothing here knows what a key is.
 
 mod limits;
 mod location;
 pub mod parquet;
 pub mod read;
 mod scratch;
+pub mod web;
 pub mod workbook;
 pub mod write;
 

@@ -28,6 +28,8 @@ pub enum Format {
     Xls,
     /// An OpenDocument spreadsheet, which is only read.
     Ods,
+    /// Debezium's change events in JSON, which are only loaded.
+    Debezium,
 }
 
 impl FromStr for Format {
@@ -44,8 +46,9 @@ impl FromStr for Format {
             "xlsx" => Self::Xlsx,
             "xls" => Self::Xls,
             "ods" => Self::Ods,
+            "debezium" => Self::Debezium,
             _ => {
-                let expected = "csv, tsv, jsonl, json, parquet, arrow or xlsx";
+                let expected = "csv, tsv, jsonl, json, parquet, arrow or xlsx, or in a load debezium";
                 return Err(Error::Syntax { given: given.to_owned(), expected });
             }
         })
@@ -85,6 +88,8 @@ pub enum Location {
     Drained(std::sync::Arc<std::fs::File>),
     /// A file, and the values that Hive-style `column=value` folders give its rows.
     File(PathBuf, Vec<(String, Option<String>)>),
+    /// An `http` or `https` address.
+    Address(PathBuf),
     /// A sheet of a workbook.
     Sheet(PathBuf, String),
     /// A Delta table, or a table of a database.
@@ -103,6 +108,9 @@ impl Location {
         if text == "-" {
             return Ok(vec![Self::Stdin]);
         }
+        if crate::web::is_address(&text) {
+            return Ok(vec![Self::Address(given.into())]);
+        }
         if let Some((books, sheet)) = split_sheet(given) {
             return Ok(Self::expand(books)?
                 .iter()
@@ -120,7 +128,7 @@ impl Location {
                 Err(Error::unreadable(
                     &format!("{scheme}://"),
                     None,
-                    "only local files and tables, and databases, can be read",
+                    "only local files and tables, databases, and http and https addresses can be read",
                 ))
             }
             Err(_) if is_pattern(given.as_os_str()) => Ok(with_folder_values(
@@ -147,7 +155,7 @@ impl Location {
     pub fn path(&self) -> &Path {
         match self {
             Self::Stdin | Self::Drained(_) => Path::new("-"),
-            Self::File(path, _) | Self::Sheet(path, _) | Self::Table(path) => path,
+            Self::File(path, _) | Self::Sheet(path, _) | Self::Address(path) | Self::Table(path) => path,
         }
     }
 

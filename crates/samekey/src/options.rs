@@ -11,9 +11,12 @@ use samekey_core::{Error, Result};
 use samekey_io::{Format, Scratch};
 use samekey_sql::Dialect;
 
+use crate::{DataSets, Filter};
+
 const RULES: &str = "Rules, which the table remembers";
 const READING: &str = "Reading";
 const THIS_LOAD: &str = "This load";
+const FETCHING: &str = "Fetching";
 const LAYOUT: &str = "Table layout";
 
 /// How to read dates and numbers, where the data does not show it.
@@ -28,10 +31,55 @@ pub struct Notation {
     pub decimal: Option<DecimalMark>,
 }
 
+/// How to fetch a load's data, a piece at a time.
+#[derive(Debug, Clone, Default, PartialEq, Args)]
+#[command(about = None, long_about = None)]
+pub struct Fetch {
+    /// The values of a {placeholder} in the data's address or in the query, as in 'region=[eu, us]'
+    #[arg(long, value_name = "NAME=VALUES", help_heading = FETCHING)]
+    pub data_sets: Vec<DataSets>,
+    /// Fetch only the data sets with this value
+    #[arg(long, value_name = "NAME=VALUE", help_heading = FETCHING)]
+    pub only: Vec<Assignment>,
+    /// The SQL to run in the database that is the data
+    #[arg(long, value_name = "SQL", help_heading = FETCHING)]
+    pub query: Option<String>,
+    /// Keep only the records that pass, as in "status = paid and total > 0"
+    #[arg(long = "where", value_name = "COL=VALUE", help_heading = FETCHING)]
+    pub filter: Vec<Filter>,
+    /// Ask only for what is new since the last run; the first run asks from this version
+    #[arg(long, value_name = "VERSION", allow_negative_numbers = true, help_heading = FETCHING)]
+    pub since: Option<String>,
+    /// How far before the highest version to ask from [default: 10m, or for numbers 1000]
+    #[arg(long, value_name = "PERIOD", help_heading = FETCHING)]
+    pub overlap: Option<String>,
+    /// The JSON pointer to the records of a reply, such as /data [default: its only list]
+    #[arg(long, value_name = "POINTER", help_heading = FETCHING)]
+    pub records: Option<String>,
+    /// How replies go on: link (the default), next=POINTER, cursor=POINTER,param=NAME, page=NAME, offset=NAME or none
+    #[arg(long, value_name = "WAY=WHERE", value_delimiter = ',', help_heading = FETCHING)]
+    pub paging: Vec<String>,
+    /// A header to send, as in 'Authorization=Bearer ${TOKEN}'; samekey reads the variable itself
+    #[arg(long, alias = "header", value_name = "NAME=VALUE", help_heading = FETCHING)]
+    pub headers: Vec<String>,
+    /// The most requests at one time [default: 4]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u8).range(1..), help_heading = FETCHING)]
+    pub concurrency: Option<u8>,
+    /// The most requests in a second, or as in 100/m [default: no limit]
+    #[arg(long, value_name = "N", value_parser = rate, help_heading = FETCHING)]
+    pub rate: Option<f64>,
+    /// How long to wait for a server's next bytes [default: 60s]
+    #[arg(long, value_name = "PERIOD", value_parser = patience, help_heading = FETCHING)]
+    pub timeout: Option<Duration>,
+    /// How often to try a failed request again [default: 5]
+    #[arg(long, value_name = "N", help_heading = FETCHING)]
+    pub retries: Option<u32>,
+}
+
 /// The options of [`load`](crate::load). Fill in what you need, and end with `..Load::default()`.
 #[derive(Debug, Clone, Default, Args)]
 pub struct Load {
-    /// Files, folders, globs or tables to load; - is standard input
+    /// Files, folders, globs, tables or an https address to load; - is standard input
     #[arg(required = true)]
     pub data: Vec<PathBuf>,
     /// A Delta table's folder, a database's table such as postgres://host/db#orders, or a folder for master data
@@ -96,6 +144,18 @@ pub struct Load {
     /// A workbook whose second rows hold the markers of a master data workbook's columns
     #[arg(long, value_name = "FILE", help_heading = READING)]
     pub template: Option<PathBuf>,
+    /// debezium for change events; or csv, jsonl and so on, where the data does not show it
+    #[arg(long, help_heading = READING)]
+    pub format: Option<Format>,
+    /// Of change events from several tables, those to load
+    #[arg(long, value_name = "TABLES", value_delimiter = ',', help_heading = READING)]
+    pub events_of: Vec<String>,
+    /// What change events have in place of a large value that did not change [default: Debezium's own]
+    #[arg(long, value_name = "TEXT", help_heading = READING)]
+    pub placeholder: Option<String>,
+    /// How to fetch the data
+    #[command(flatten)]
+    pub fetch: Fetch,
 
     /// The system that the data comes from; adds _source as the key's first part
     #[arg(long, value_name = "NAME", help_heading = THIS_LOAD)]
@@ -314,6 +374,9 @@ pub struct Dedupe {
 pub struct Run {
     /// The contract [default: samekey.yml]
     pub contract: Option<PathBuf>,
+    /// Load only this table, or as in orders:region=eu only this data set of it
+    #[arg(long, value_name = "TABLE[:NAME=VALUE]")]
+    pub only: Vec<String>,
     /// Report what would happen, and write nothing
     #[arg(long)]
     pub dry_run: bool,
@@ -477,6 +540,28 @@ pub struct Vacuum {
 fn period(given: &str) -> Result<Duration> {
     humantime::parse_duration(given)
         .map_err(|_| Error::Syntax { given: given.to_owned(), expected: "a period such as 12h or 30d" })
+}
+
+fn patience(given: &str) -> Result<Duration> {
+    let period = given.parse().map_or_else(|_| period(given), |seconds| Ok(Duration::from_secs(seconds)))?;
+    let is_sound = !period.is_zero() && period.as_secs() <= 86_400;
+    is_sound
+        .then_some(period)
+        .ok_or_else(|| Error::Syntax { given: given.to_owned(), expected: "a period of up to a day, such as 30s" })
+}
+
+fn rate(given: &str) -> Result<f64> {
+    let (count, unit) = given.split_once('/').unwrap_or((given, "s"));
+    let rate = count
+        .trim()
+        .parse::<f64>()
+        .ok()
+        .zip(period(&format!("1{}", unit.trim())).ok())
+        .map(|(count, unit)| count / unit.as_secs_f64());
+    rate.filter(|rate| rate.is_normal() && *rate > 0.0).ok_or_else(|| Error::Syntax {
+        given: given.to_owned(),
+        expected: "requests in a second, such as 5, or as in 100/m",
+    })
 }
 
 fn size(given: &str) -> Result<u64> {

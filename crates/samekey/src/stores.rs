@@ -26,9 +26,12 @@ pub(crate) fn check_is_path(what: &'static str, path: &Path) -> Result<()> {
         || text.split_once('#').is_some_and(|(file, _)| Path::new(file).is_file())
         || text.split(' ').any(|word| word.starts_with("password="));
     let advice = "looks like a database; those are written as postgres://user@host/db#table or sqlite:file.db#table, and filled by `samekey load`";
-    (!is_meant_otherwise || path.exists() || samekey_io::split_sheet(path).is_some())
-        .then_some(())
-        .ok_or_else(|| Error::usage(what, advice))
+    (!is_meant_otherwise
+        || path.exists()
+        || samekey_io::split_sheet(path).is_some()
+        || samekey_io::web::is_address(&text))
+    .then_some(())
+    .ok_or_else(|| Error::usage(what, advice))
 }
 
 /// Fails if writing `out` would replace a workbook among the `data`, and so lose its other sheets and its formulas.

@@ -22,7 +22,7 @@ pub use json::{JsonFields, JsonText};
 pub use moment::Moment;
 pub use notation::{Convention, DateOrder, DecimalMark, Premise, Survey};
 pub use number::Number;
-pub use pack::pack;
+pub use pack::{pack, spans};
 pub use profile::{Profile, Style};
 pub use sheet::{UNCALCULATED, is_error, is_rounded};
 pub use spelling::Spelling;

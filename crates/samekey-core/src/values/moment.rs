@@ -47,6 +47,13 @@ impl Moment {
         Self(self.0.saturating_sub(BILLION))
     }
 
+    /// So many seconds or whole numbers earlier, and cut to a whole one.
+    #[must_use]
+    pub fn less(self, units: u64) -> Self {
+        let origin = if self.is_time() { EPOCH } else { 0 };
+        Self(origin + (self.0.saturating_sub(origin).div_euclid(BILLION) - i128::from(units)).saturating_mul(BILLION))
+    }
+
     /// Whether it is a time, and not a number.
     pub fn is_time(self) -> bool {
         self.0 >= EPOCH / 2

@@ -42,6 +42,15 @@ pub fn pack(bytes: &[u8], cells: impl ExactSizeIterator<Item = Range<usize>> + C
     })
 }
 
+/// The cells of some texts, as [`pack`] takes them.
+pub fn spans(texts: &arrow::array::StringArray) -> impl ExactSizeIterator<Item = Range<usize>> + Clone {
+    let offsets = texts.value_offsets();
+    (0..offsets.len() - 1).map(|row| match arrow::array::Array::is_valid(texts, row) {
+        true => offsets[row] as usize..offsets[row + 1] as usize,
+        false => usize::MAX..usize::MAX,
+    })
+}
+
 /// `parse` gets a cell, and the bytes from its start onward.
 fn collect<T: ArrowPrimitiveType>(
     bytes: &[u8],

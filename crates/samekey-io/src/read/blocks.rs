@@ -85,6 +85,12 @@ impl<'a> Blocks<'a> {
     fn next(&mut self, size: usize, cut: &dyn Fn(&[u8]) -> Option<usize>) -> Result<Block, Fault> {
         self.fill(size)?;
         loop {
+            if self.at_end && self.pending.ends_with("\u{fffd}".as_bytes()) {
+                return Err(Fault::At(
+                    line_breaks(&self.pending),
+                    "ends in the middle of a character; get a whole copy".to_owned(),
+                ));
+            }
             if self.at_end {
                 return Ok(Block { bytes: std::mem::take(&mut self.pending), is_last: true });
             }

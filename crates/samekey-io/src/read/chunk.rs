@@ -38,8 +38,8 @@ pub enum Layout {
 pub struct SheetCells {
     /// Where the sheet has each of the chunk's columns.
     pub columns: Vec<u32>,
-    /// For each, whether it has had a cell that is a number.
-    pub has_numbers: Vec<bool>,
+    /// For each, the rows whose cell is a number.
+    pub numbers: Vec<RowSet>,
     /// The row and column of each error.
     pub errors: Vec<(u32, usize)>,
 }
@@ -66,6 +66,10 @@ pub struct Chunk {
     replaced: Vec<(usize, Arc<dyn Held>, Profile)>,
     /// For each column that some records lack, the rows that have it. Empty if all have all.
     pub present: Vec<Option<BooleanBuffer>>,
+    /// Whether samekey wrote it, as rows that it set aside.
+    pub is_rejects: bool,
+    /// The rows that have been left out.
+    pub excluded: RowSet,
     /// Its malformed rows, ascending.
     pub malformed: Vec<Malformed>,
     /// The line, or in a typed input the row number, that it starts at.
@@ -82,6 +86,8 @@ impl Chunk {
             fields,
             style,
             layout: Layout::Records,
+            is_rejects: false,
+            excluded: RowSet::new(),
             profiles,
             constants,
             replaced,
@@ -115,6 +121,12 @@ impl Chunk {
         (0..rows.parts()).map(chunk).collect()
     }
 
+    /// No rows, in these types.
+    pub fn empty(fields: &Fields, spool: &dyn Spool) -> Result<Self> {
+        let columns = fields.iter().map(|field| arrow::array::new_empty_array(field.data_type())).collect();
+        Self::hold(batch(fields, columns, 0)?, Style::Typed, 1, spool)
+    }
+
     /// How many rows it holds, live or not.
     pub fn size(&self) -> u32 {
         match &self.data {
@@ -125,10 +137,11 @@ impl Chunk {
 
     /// The rows that count.
     pub fn live(&self) -> Result<RowSet> {
-        match &self.data {
-            Data::Held(_) => Ok(all(self.size())),
-            Data::Part(rows, part) => rows.live(*part),
-        }
+        let held = match &self.data {
+            Data::Held(_) => all(self.size()),
+            Data::Part(rows, part) => rows.live(*part)?,
+        };
+        Ok(if self.excluded.is_empty() { held } else { held - &self.excluded })
     }
 
     /// About its size in memory.
@@ -158,7 +171,22 @@ impl Chunk {
         let held = spool.hold(batch(std::slice::from_ref(&named), vec![Arc::new(texts)], self.size() as usize)?)?;
         self.fields =
             self.fields.iter().enumerate().map(|(at, old)| if at == column { &named } else { old }.clone()).collect();
+        self.replaced.retain(|(at, ..)| *at != column);
         self.replaced.push((column, held, profile));
+        Ok(())
+    }
+
+    /// Has a column of text typed by its values, as in delimited text.
+    pub fn loosen(&mut self, column: usize, spool: &dyn Spool) -> Result<()> {
+        let values = self.read(&[column], &all(self.size()))?.swap_remove(0);
+        self.retell(column, samekey_core::values::to_text(&values, None)?, spool)
+    }
+
+    /// [`Self::replace`], with texts that need not all be of one kind.
+    pub fn retell(&mut self, column: usize, texts: StringArray, spool: &dyn Spool) -> Result<()> {
+        let profile = Profile::of(&(Arc::new(texts.clone()) as ArrayRef))?;
+        self.replace(column, texts, spool)?;
+        self.replaced.last_mut().into_iter().for_each(|last| last.2 = profile.clone());
         Ok(())
     }
 
@@ -214,6 +242,12 @@ impl Chunk {
     /// What its rows are counted in.
     pub fn unit(&self) -> &'static str {
         if self.style == Style::Typed || self.sheet().is_some() { "row" } else { "line" }
+    }
+
+    /// Whether a cell that is a plain number is sure to mean just that.
+    pub fn is_settled(&self, row: u32, column: usize) -> bool {
+        self.is_rejects
+            || self.sheet().and_then(|cells| cells.numbers.get(column)).is_some_and(|rows| rows.contains(row))
     }
 
     /// What its sheet says, if it is of one.

@@ -11,9 +11,11 @@ use samekey_core::values::{JsonFields, JsonText, Profile, Style, pack};
 use samekey_core::{Result, names};
 
 use super::blocks::{BLOCK_BYTES, Block, Blocks, Fault, Parsed, as_text, line_breaks, text_column};
+use super::events::Flattener;
 use super::{Chunk, Input, MAX_COLUMNS, Malformed, Options, Stream, header_fault};
 use crate::Format;
 
+const NO_RECORD: &str = "is not a record: each must be a JSON object";
 const MOST_LEVELS: usize = 1000;
 
 pub(super) fn read(name: &str, format: Format, source: Stream<'_>, options: Options<'_>) -> Result<Input> {
@@ -22,7 +24,7 @@ pub(super) fn read(name: &str, format: Format, source: Stream<'_>, options: Opti
     let is_array = start.starts_with(b"[");
     let first_line = start.split(|&byte| byte == b'\n').next().unwrap_or_default();
     let is_lines = serde_json::from_slice::<JsonFields<'_>>(first_line).is_ok()
-        || (format == Format::Jsonl && !is_array && first_line.trim_ascii() != b"{");
+        || (format != Format::Json && !is_array && first_line.trim_ascii() != b"{");
     let (chunks, digest) = if is_lines {
         let cut = |bytes: &[u8]| memchr::memrchr(b'\n', bytes).map(|at| at + 1);
         blocks.parse(1, BLOCK_BYTES, cut, |_, block| parse_lines(&block, options))?
@@ -67,25 +69,43 @@ fn is_too_deep(record: &str) -> bool {
 }
 
 /// What serde found wrong, without its position or the value that it met.
-fn cause(error: &serde_json::Error) -> String {
+pub(super) fn cause(error: &serde_json::Error) -> String {
     if error.is_data() {
-        return "is not a record: each must be a JSON object".to_owned();
+        return NO_RECORD.to_owned();
     }
     format!("is not valid JSON ({})", error.to_string().split(" at line ").next().unwrap_or_default())
 }
 
 fn parse_lines(block: &Block, options: Options<'_>) -> Parsed {
+    let lines = (0..).zip(as_text(&block.bytes)?.lines()).filter(|(_, text)| !text.trim_ascii().is_empty());
+    parse_each(lines, line_breaks(&block.bytes), options)
+}
+
+/// The chunk of some records or change events, each with its line.
+fn parse_each<'a>(texts: impl Iterator<Item = (u32, &'a str)>, breaks: u64, options: Options<'a>) -> Parsed {
+    let parsed = |text| serde_json::from_str(text).map_err(|error| cause(&error));
+    let Some(mut events) = options.events.map(Flattener::new) else {
+        let mut records = Records::new(options);
+        texts.into_iter().try_for_each(|(line, text)| records.add(line, text, parsed(text)))?;
+        return records.finish(breaks);
+    };
+    let flattened = texts.map(|(line, text)| (line, text, events.flatten(text))).collect_vec();
     let mut records = Records::new(options);
-    for (line, text) in (0..).zip(as_text(&block.bytes)?.lines()).filter(|(_, text)| !text.trim_ascii().is_empty()) {
-        records.add(line, text, serde_json::from_str(text).map_err(|error| cause(&error)))?;
+    for (line, text, flat) in &flattened {
+        match flat {
+            Ok(flat) => flat.iter().try_for_each(|flat| {
+                records.add(*line, flat, serde_json::from_str(flat).map_err(|error| cause(&error)))
+            })?,
+            Err(cause) => records.add(*line, text, Err(cause.clone()))?,
+        }
     }
-    records.finish(line_breaks(&block.bytes))
+    records.finish(breaks)
 }
 
 fn parse_run(block: &Block, is_array: bool, is_first: bool, options: Options<'_>) -> Parsed {
     let text = as_text(&block.bytes)?;
     let line_of = |rest: &str| line_breaks(&block.bytes[..text.len() - rest.len()]);
-    let mut records = Records::new(options);
+    let (mut records, mut events) = (Records::new(options), Vec::new());
     let (mut rest, mut counted, mut line) = (text.trim_ascii_start(), 0, 0);
     let mut lead = if is_first { "[" } else { "," };
     loop {
@@ -99,7 +119,7 @@ fn parse_run(block: &Block, is_array: bool, is_first: bool, options: Options<'_>
                 rest.strip_prefix(lead).ok_or_else(|| Fault::At(line_of(rest), cause.to_owned()))?.trim_ascii_start();
             lead = ",";
         }
-        let mut stream = serde_json::Deserializer::from_str(rest).into_iter::<JsonFields<'_>>();
+        let mut stream = serde_json::Deserializer::from_str(rest).into_iter::<Option<JsonFields<'_>>>();
         let Some(parsed) = stream.next() else {
             if is_array {
                 return Err(Fault::At(line_of(rest), "ends before its closing `]`; get a whole copy".to_owned()));
@@ -110,10 +130,14 @@ fn parse_run(block: &Block, is_array: bool, is_first: bool, options: Options<'_>
         line += line_breaks(&block.bytes[std::mem::replace(&mut counted, start)..start]);
         let fields = parsed.map_err(|error| Fault::At(line + error.line().saturating_sub(1) as u64, cause(&error)))?;
         let (record, after) = rest.split_at(stream.byte_offset());
-        records.add(line as u32, record, Ok(fields))?;
+        match options.events {
+            Some(_) => events.push((line as u32, record)),
+            None => records.add(line as u32, record, fields.ok_or_else(|| NO_RECORD.to_owned()))?,
+        }
         rest = after.trim_ascii_start();
     }
-    records.finish(line_breaks(&block.bytes))
+    let breaks = line_breaks(&block.bytes);
+    if events.is_empty() { records.finish(breaks) } else { parse_each(events.into_iter(), breaks, options) }
 }
 
 struct Column<'a> {

@@ -3,6 +3,7 @@
 mod blocks;
 mod chunk;
 mod csv;
+pub mod events;
 mod grid;
 mod json;
 mod sheet;
@@ -39,6 +40,10 @@ pub struct Options<'a> {
     pub null: &'a [String],
     /// The encoding of text that has no byte-order mark, if not UTF-8.
     pub encoding: Option<&'a str>,
+    /// The format, if neither a name nor the first bytes are to decide it.
+    pub format: Option<Format>,
+    /// For change events, how to read them.
+    pub events: Option<&'a events::Events>,
     /// Columns that the caller expects and will want as text. They tell a header from a title above it.
     pub labels: &'a [String],
     /// Whether only the `labels` will be read. Other columns may then be null, and the digest means nothing.
@@ -65,27 +70,50 @@ pub struct Input {
 
 type Stream<'a> = Box<dyn Read + Send + 'a>;
 
-/// Reads a file or standard input.
-pub fn read(location: &Location, options: Options<'_>) -> Result<Input> {
-    let mut input = read_content(location, options)?;
-    let Location::File(_, values) = location else { return Ok(input) };
-    for (name, value) in values {
+impl Input {
+    /// With no rows and no header.
+    pub fn empty(name: &str) -> Self {
+        Self { name: name.to_owned(), digest: 0, header: None, chunks: Vec::new(), notes: Vec::new() }
+    }
+
+    /// Gives one value of a column to all the rows that lack the column.
+    pub fn add_constant(&mut self, name: &str, value: Option<&str>) {
         let is_named = |theirs: &String| names::same(theirs, name);
-        input
-            .header
+        self.header
             .iter_mut()
             .filter(|header| !header.iter().any(is_named))
-            .for_each(|header| header.push(name.clone()));
-        let lacking = input.chunks.iter_mut().filter(|chunk| !chunk.fields.iter().any(|field| is_named(field.name())));
-        lacking.for_each(|chunk| chunk.add_constant(name, value.as_deref()));
-        let named = serde_json::json!([format!("{:x}", input.digest), name, value]);
-        input.digest = xxhash_rust::xxh3::xxh3_128(named.to_string().as_bytes());
+            .for_each(|header| header.push(name.to_owned()));
+        let lacking = self.chunks.iter_mut().filter(|chunk| !chunk.fields.iter().any(|field| is_named(field.name())));
+        lacking.for_each(|chunk| chunk.add_constant(name, value));
+        let named = serde_json::json!([format!("{:x}", self.digest), name, value]);
+        self.digest = xxhash_rust::xxh3::xxh3_128(named.to_string().as_bytes());
+    }
+}
+
+/// Reads a file, an address or standard input.
+pub fn read(location: &Location, options: Options<'_>) -> Result<Input> {
+    if let Location::Address(address) = location {
+        return crate::web::read_plainly(&address.to_string_lossy(), options);
+    }
+    let mut input = read_content(location, location.name(), options)?;
+    if let Location::File(_, values) = location {
+        values.iter().for_each(|(name, value)| input.add_constant(name, value.as_deref()));
     }
     Ok(input)
 }
 
-fn read_content(location: &Location, options: Options<'_>) -> Result<Input> {
-    let (name, path) = (location.name(), location.path());
+/// Reads a file that messages call by another name.
+pub(crate) fn read_as(path: &std::path::Path, name: &str, options: Options<'_>) -> Result<Input> {
+    read_content(&Location::File(path.into(), Vec::new()), name.to_owned(), options)
+}
+
+/// Reads JSON Lines that are in memory.
+pub fn read_lines(name: &str, lines: &str, options: Options<'_>) -> Result<Input> {
+    json::read(name, Format::Jsonl, Box::new(lines.as_bytes()), options)
+}
+
+fn read_content(location: &Location, name: String, options: Options<'_>) -> Result<Input> {
+    let path = location.path();
     let unreadable = |error: std::io::Error| Error::unreadable(&name, None, error);
     let (source, is_seekable): (Stream<'_>, bool) = match location {
         Location::Stdin => (Box::new(std::io::stdin()), false),
@@ -109,7 +137,7 @@ fn read_content(location: &Location, options: Options<'_>) -> Result<Input> {
     };
     let (start, mut plain) = peek(plain).map_err(unreadable)?;
     let sheet = location.sheet();
-    let format = match (start.as_slice(), Format::of(path)) {
+    let format = match (start.as_slice(), options.format.or_else(|| Format::of(path))) {
         _ if is_workbook(&start) || sheet.is_some() => Format::Xlsx,
         // Many programs give this ending to text, so that Excel opens it.
         (_, Some(Format::Xls)) if start.trim_ascii_start().starts_with(b"<") => {
@@ -130,7 +158,7 @@ fn read_content(location: &Location, options: Options<'_>) -> Result<Input> {
         Format::Parquet | Format::Arrow => typed::read(&name, format, is_seekable.then_some(path), plain, options),
         Format::Csv => csv::read(&name, b',', decoded(plain, options)?, options),
         Format::Tsv => csv::read(&name, b'\t', decoded(plain, options)?, options),
-        Format::Json | Format::Jsonl => json::read(&name, format, decoded(plain, options)?, options),
+        Format::Json | Format::Jsonl | Format::Debezium => json::read(&name, format, decoded(plain, options)?, options),
         Format::Xlsx | Format::Xls | Format::Ods if !is_workbook(&start) => Err(damaged(&name, "it is no workbook")),
         Format::Xlsx | Format::Xls | Format::Ods => {
             let mut bytes = Vec::new();

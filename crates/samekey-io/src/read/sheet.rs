@@ -26,11 +26,13 @@ pub(super) fn read(name: &str, mut book: Workbook, wanted: Option<&str>, options
     let shapes = top_rows(&top);
     let at = title::named(&shapes, options.labels).unwrap_or_else(|| title::shaped(&shapes));
     let Some(header) = top.get(at) else {
-        return Ok(Input { name, digest: 0, header: None, chunks: Vec::new(), notes: Vec::new() });
+        return Ok(Input::empty(&name));
     };
     let mut table = SheetTable::new(&name, header, options)?;
     book.each_row(&sheet, &mut |row| {
-        if row.number > header.number { table.push(row) } else { Ok(()) }.map(ControlFlow::Continue)
+        let is_header_again =
+            row.number > header.number + 1 && header.cells().nth(1).is_some() && row.cells().eq(header.cells());
+        if row.number > header.number && !is_header_again { table.push(row) } else { Ok(()) }.map(ControlFlow::Continue)
     })?;
     let has_values = header.cells().any(|cell| cell.kind == Kind::Number);
     let doubt = has_values.then(|| {
@@ -102,7 +104,7 @@ pub struct SheetTable<'a> {
 impl<'a> SheetTable<'a> {
     /// With no rows yet.
     pub fn new(name: &str, header: &Row, options: Options<'a>) -> Result<Self> {
-        let input = Input { name: name.to_owned(), digest: 0, header: None, chunks: Vec::new(), notes: Vec::new() };
+        let input = Input::empty(name);
         let (names, slots, digest, all_cells, bytes, spans, rows, cells) = Default::default();
         let mut table = Self {
             options,
@@ -132,7 +134,7 @@ impl<'a> SheetTable<'a> {
             self.slots.insert(column, self.names.len());
             self.names.push(grid::column_name(column as usize, name));
             self.cells.columns.push(column);
-            self.cells.has_numbers.push(false);
+            self.cells.numbers.push(Default::default());
             self.digest.update(format!("{name}\0").as_bytes());
         }
         let place = || format!("{}, row {}", self.input.name, self.header_row);
@@ -168,7 +170,9 @@ impl<'a> SheetTable<'a> {
             };
             self.spans[first + slot] = self.bytes.len() as u32..(self.bytes.len() + cell.text.len()) as u32;
             self.bytes.extend_from_slice(cell.text.as_bytes());
-            self.cells.has_numbers[slot] |= cell.kind == Kind::Number;
+            if cell.kind == Kind::Number {
+                let _ = self.cells.numbers[slot].try_push(self.rows.len() as u32);
+            }
             if cell.kind == Kind::Error && !self.options.null.iter().any(|null| null == cell.text) {
                 self.cells.errors.push((self.rows.len() as u32, slot));
             }
@@ -193,7 +197,11 @@ impl<'a> SheetTable<'a> {
         self.digest.update(&self.bytes);
         self.digest.update(&self.spans.iter().flat_map(|span| span.end.to_le_bytes()).collect_vec());
         let mut chunk = grid::chunk(&self.names, &self.bytes, &mut self.spans, self.options)?;
-        let next = SheetCells { errors: Vec::new(), ..self.cells.clone() };
+        let next = SheetCells {
+            columns: self.cells.columns.clone(),
+            numbers: vec![Default::default(); self.names.len()],
+            errors: Vec::new(),
+        };
         (chunk.layout, chunk.lines) =
             (Layout::Sheet(std::mem::replace(&mut self.cells, next)), std::mem::take(&mut self.rows));
         self.input.chunks.push(chunk);

@@ -37,7 +37,7 @@ fn may_head(rows: &[TopRow], at: usize) -> bool {
 /// The header, if it has one of the `expected` names.
 pub(super) fn named(rows: &[TopRow], expected: &[String]) -> Option<usize> {
     let is_expected = |cell: &String| expected.iter().any(|name| names::same(name, cell));
-    (0..rows.len()).find(|&at| may_head(rows, at) && rows[at].cells.iter().any(is_expected))
+    (0..rows.len()).find(|&at| (may_head(rows, at) || rows[at].is_set_off) && rows[at].cells.iter().any(is_expected))
 }
 
 /// The header, by the shape of the rows alone.

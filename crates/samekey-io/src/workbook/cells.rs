@@ -52,21 +52,29 @@ pub fn cell_name(row: u32, column: u32) -> String {
 pub(super) struct NumberFormat {
     /// The pattern of a code such as `00000` or `"A-"000`, with `None` for each digit. Otherwise empty.
     pub code: Vec<Option<char>>,
+    /// The fewest digits of a code.
+    pub zeros: usize,
     /// The fewest decimals shown.
     pub decimals: usize,
     pub has_clock: bool,
+    pub has_day: bool,
+    /// The format of the numbers over a limit, as in that of a ZIP code.
+    pub over: Option<(f64, Box<NumberFormat>)>,
 }
 
 impl NumberFormat {
     /// Reads a format code, such as `#,##0.00`.
     pub fn new(format: &str) -> Self {
-        let (mut letters, mut code, mut symbols) = (format.chars(), Vec::new(), String::new());
+        let (mut letters, mut code, mut symbols, mut limit) = (format.chars(), Vec::new(), String::new(), None);
         while let Some(letter) = letters.next() {
             match letter {
                 ';' => break,
                 '"' => code.extend(letters.by_ref().take_while(|&letter| letter != '"').map(Some)),
                 '\\' => code.extend(letters.next().map(Some)),
-                '[' => letters.by_ref().take_while(|&letter| letter != ']').for_each(drop),
+                '[' => {
+                    let inside: String = letters.by_ref().take_while(|&letter| letter != ']').collect();
+                    limit = inside.strip_prefix("<=").and_then(|limit| limit.parse().ok()).or(limit);
+                }
                 '_' | '*' => drop(letters.next()),
                 '-' | ' ' | '(' | ')' | '+' | '/' => code.push(Some(letter)),
                 _ => {
@@ -75,18 +83,34 @@ impl NumberFormat {
                 }
             }
         }
-        if symbols.len() < 2 || symbols.contains(|symbol| symbol != '0') {
+        let (zeros, shown) =
+            (symbols.matches('0').count(), code.iter().map(|letter| letter.unwrap_or('1')).collect::<String>());
+        if symbols.is_empty()
+            || symbols.contains(|symbol| symbol != '0' && symbol != '#')
+            || (zeros < 2 && !looks_like_code(&shown))
+        {
             code.clear();
         }
         let shown = symbols.split_once('.').filter(|_| !symbols.contains(['%', 'e', 's']));
         let decimals = shown
             .map_or(0, |(_, decimals)| decimals.bytes().take(DIGITS_KEPT).take_while(|&byte| byte == b'0').count());
-        Self { code, decimals, has_clock: symbols.contains('h') }
+        let over =
+            limit.filter(|_| letters.as_str().len() < 256).map(|limit| (limit, Box::new(Self::new(letters.as_str()))));
+        Self {
+            zeros: if code.is_empty() { 0 } else { zeros },
+            code,
+            decimals,
+            has_clock: symbols.contains('h'),
+            has_day: symbols.contains(['d', 'y']) && symbols.contains('h'),
+            over,
+        }
     }
 
     fn write(&self, number: f64, out: &mut String) {
         let start = out.len();
-        if number.abs() >= 1e15 {
+        if let Some((_, other)) = self.over.as_ref().filter(|(limit, _)| number > *limit) {
+            return other.write(number, out);
+        } else if number.abs() >= 1e15 {
             // The digits past the fifteenth are gone, and the exponent shows it.
             return out.push_str(&format!("{number:E}").replace('E', "E+"));
         } else if number.fract() == 0.0 {
@@ -96,13 +120,13 @@ impl NumberFormat {
         }
         if !self.code.is_empty() && number.fract() == 0.0 && number >= 0.0 {
             let places = self.code.iter().filter(|letter| letter.is_none()).count();
-            let padded = format!("{:0>places$}", out.split_off(start));
-            let (mut digits, mut width) = (padded.chars(), padded.len() - places + 1);
+            let padded = format!("{:0>zeros$}", out.split_off(start), zeros = self.zeros);
+            let (mut digits, mut left) = (padded.as_str(), places);
             for letter in &self.code {
-                match letter {
-                    Some(letter) => out.push(*letter),
-                    None => out.extend(digits.by_ref().take(std::mem::replace(&mut width, 1))),
-                }
+                left -= usize::from(letter.is_none());
+                let own;
+                (own, digits) = digits.split_at(if letter.is_none() { digits.len().saturating_sub(left) } else { 0 });
+                out.extend(letter.iter().copied().chain(own.chars()));
             }
         } else if self.decimals > 0 && !out[start..].contains('e') {
             let written = out[start..].split_once('.').map(|(_, decimals)| decimals.len());
@@ -110,6 +134,14 @@ impl NumberFormat {
             out.extend(std::iter::repeat_n('0', self.decimals.saturating_sub(written.unwrap_or(0))));
         }
     }
+}
+
+/// Whether letters before a number or a hyphen inside it make it a code, where a unit or currency would stand apart.
+pub(super) fn looks_like_code(shown: &str) -> bool {
+    let (prefix, rest) = shown.split_at(shown.find(|letter: char| letter.is_ascii_digit()).unwrap_or(0));
+    let is_led = prefix.starts_with(char::is_alphabetic)
+        && prefix.ends_with(|letter: char| letter.is_alphabetic() || letter == '-');
+    is_led || rest.trim_end_matches(|letter: char| !letter.is_ascii_digit()).contains('-')
 }
 
 /// The shortest digits that give this float, but for the error of arithmetic: 0.1 + 0.2 is shown as 0.3.
@@ -139,7 +171,10 @@ fn write_duration(millis: i64, out: &mut String) {
 
 fn write_serial(time: &ExcelDateTime, format: &NumberFormat, out: &mut String) -> Option<()> {
     let serial = time.as_f64();
-    if time.is_duration() || (0.0..1.0).contains(&serial) {
+    if time.is_duration()
+        || (format.has_clock && !format.has_day && (1.0..2.0).contains(&serial))
+        || (0.0..1.0).contains(&serial)
+    {
         write_duration((serial * 86_400_000.0).round() as i64, out);
         return Some(());
     }
@@ -245,6 +280,9 @@ mod tests {
             (1234567.0, "000\\-000", "1234-567"),
             (7.0, "\"INV-\"0000", "INV-0007"),
             (7.0, "0\" kg\"", "7"),
+            (7.0, "\"INV-\"0", "INV-7"),
+            (7.0, "#00000", "00007"),
+            (12345678.0, "[<=99999]00000;00000\\-0000", "01234-5678"),
             (1234.5, "[$€-407]#,##0.00_);(#,##0.00)", "1234.50"),
             (1.239, "0.00", "1.239"),
             (0.25, "0.00%", "0.25"),

@@ -107,12 +107,15 @@ impl Workbook {
             if file.is_stream("EncryptedPackage") {
                 return refuse("is protected by a password; save a copy without one");
             }
+            let (formats, grown) = guarded(name, || xls::formats(&mut file))?;
+            growth_fault(bytes.len() as u64, grown)
+                .map_or(Ok(()), |cause| Err(Error::unreadable(name, None, cause)))?;
             let mut options = XlsOptions::default();
             options.max_cells = MOST_CELLS as usize;
             return match guarded(name, || Ok::<_, Error>(Xls::new_with_options(source(), options)))? {
                 Err(calamine::XlsError::Password) => refuse("is protected by a password; save a copy without one"),
                 Err(calamine::XlsError::CellLimitExceeded { .. }) => refuse(&too_many_cells()),
-                book => opened(Sheets::Xls(guarded(name, || book)?), guarded(name, || xls::formats(&mut file))?),
+                book => opened(Sheets::Xls(guarded(name, || book)?), formats),
             };
         }
         let mut archive = guarded(name, || ZipArchive::new(source()))?;
@@ -147,7 +150,17 @@ impl Workbook {
         visible.map(|sheet| sheet.name.clone()).collect()
     }
 
-    /// Those of them that hold anything.
+    /// The others.
+    pub fn hidden_sheets(&self) -> Vec<String> {
+        let hidden = self
+            .sheets
+            .sheets_metadata()
+            .iter()
+            .filter(|sheet| sheet.typ == SheetType::WorkSheet && sheet.visible != SheetVisible::Visible);
+        hidden.map(|sheet| sheet.name.clone()).collect()
+    }
+
+    /// The visible sheets that hold anything.
     pub fn filled_sheets(&mut self) -> Result<Vec<String>> {
         let mut filled = Vec::new();
         for sheet in self.visible_sheets() {

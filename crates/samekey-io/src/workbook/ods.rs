@@ -6,6 +6,7 @@ use quick_xml::events::{BytesStart, Event};
 use samekey_core::{Error, Result};
 use zip::ZipArchive;
 
+use super::cells::looks_like_code;
 use super::{Formats, MOST_CELLS, NumberFormat, Source, too_many_cells};
 use crate::limits::growth_fault;
 use crate::read::{damaged, guarded};
@@ -15,11 +16,11 @@ fn attribute(element: &BytesStart<'_>, name: &str) -> Option<String> {
 }
 
 fn repeats(element: &BytesStart<'_>, name: &str) -> u64 {
-    attribute(element, name).and_then(|count| count.parse::<u32>().ok()).unwrap_or(1).into()
+    attribute(element, name).and_then(|count| count.parse::<u64>().ok()).unwrap_or(1).clamp(1, u32::MAX.into())
 }
 
 /// The format that shows a `value` as `shown`, as far as that bears on its text.
-fn format_of(value: &str, shown: &str) -> NumberFormat {
+fn format_of(value: &str, shown: &str, is_money: bool) -> NumberFormat {
     if matches!((value, shown), ("1", "TRUE") | ("0", "FALSE")) {
         return NumberFormat { code: shown.to_lowercase().chars().map(Some).collect(), ..NumberFormat::default() };
     }
@@ -27,17 +28,17 @@ fn format_of(value: &str, shown: &str) -> NumberFormat {
     let own = value.replace(['.', '-'], "");
     let are_zeros =
         |digits: Option<&str>| digits.filter(|digits| digits.bytes().all(|digit| digit == b'0')).map(str::len);
-    match (are_zeros(digits.strip_prefix(&own)), are_zeros(digits.strip_suffix(&own))) {
-        (Some(after @ 1..), _) if shown.contains(['.', ',']) => NumberFormat {
+    match are_zeros(digits.strip_prefix(&own)) {
+        Some(after @ 1..) if shown.contains(['.', ',']) => NumberFormat {
             decimals: after + value.split_once('.').map_or(0, |(_, decimals)| decimals.len()),
             ..NumberFormat::default()
         },
-        // With no zero in front, letters and hyphens tell a code from an amount and its unit.
-        (_, Some(before))
-            if !shown.contains(['.', ',']) && (before > 0 || shown.trim_start_matches('-').contains('-')) =>
+        _ if !is_money
+            && !value.contains(['.', '-'])
+            && digits.ends_with(&own)
+            && (digits.len() > own.len() || looks_like_code(shown)) =>
         {
-            let code = shown.chars().map(|letter| (!letter.is_ascii_digit()).then_some(letter)).collect();
-            NumberFormat { code, ..NumberFormat::default() }
+            NumberFormat { code: shown.chars().map(Some).collect(), ..NumberFormat::default() }
         }
         _ => NumberFormat::default(),
     }
@@ -61,7 +62,9 @@ pub(super) fn formats(name: &str, archive: &mut ZipArchive<Source>, size: u64) -
                 "table:table-cell" | "table:covered-table-cell" => {
                     columns = columns.end..columns.end + repeats(&element, "table:number-columns-repeated");
                     let kind = attribute(&element, "office:value-type");
-                    number = attribute(&element, "office:value").filter(|_| kind.as_deref() != Some("percentage"));
+                    number = attribute(&element, "office:value")
+                        .filter(|_| kind.as_deref() != Some("percentage"))
+                        .map(|value| (value, kind.as_deref() == Some("currency")));
                     is_filled = element.attributes().flatten().any(|given| {
                         given.key.as_ref().starts_with("office:") || given.key.as_ref() == "table:formula"
                     });
@@ -71,7 +74,10 @@ pub(super) fn formats(name: &str, archive: &mut ZipArchive<Source>, size: u64) -
                 "text:s" => spaces += repeats(&element, "text:c"),
                 _ => {}
             },
-            Event::Text(text) if number.is_some() => shown.push_str(text.trim()),
+            Event::Text(text) if number.is_some() => shown.push_str(&text),
+            Event::GeneralRef(name) if number.is_some() => {
+                shown.extend(quick_xml::escape::resolve_predefined_entity(&name))
+            }
             Event::End(element) => match element.name().as_ref() {
                 "table:table" => {
                     earlier_cells += width * height;
@@ -85,8 +91,10 @@ pub(super) fn formats(name: &str, archive: &mut ZipArchive<Source>, size: u64) -
                     let copies = (rows.end - rows.start) * (columns.end - columns.start);
                     grown = grown.saturating_add(copies.saturating_mul(position - cell_start + spaces));
                     growth_fault(size, grown).map_or(Ok(()), |cause| Err(Error::unreadable(name, None, cause)))?;
-                    let format =
-                        number.take().map(|value| format_of(&value, &std::mem::take(&mut shown))).unwrap_or_default();
+                    let format = number
+                        .take()
+                        .map(|(value, is_money)| format_of(&value, std::mem::take(&mut shown).trim(), is_money))
+                        .unwrap_or_default();
                     if format != NumberFormat::default() {
                         let places = itertools::iproduct!(rows.clone(), columns.clone());
                         formats

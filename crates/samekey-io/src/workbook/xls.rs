@@ -9,9 +9,12 @@ use super::{Formats, NumberFormat, Source};
 
 const FORMULA: u16 = 0x0006;
 const EOF: u16 = 0x000A;
+const CONTINUE: u16 = 0x003C;
 const BOUND_SHEET: u16 = 0x0085;
 const MUL_RK: u16 = 0x00BD;
 const XF: u16 = 0x00E0;
+const SST: u16 = 0x00FC;
+const LABEL_SST: u16 = 0x00FD;
 const NUMBER: u16 = 0x0203;
 const RK: u16 = 0x027E;
 const FORMAT: u16 = 0x041E;
@@ -44,10 +47,45 @@ fn format_code(record: &[u8], is_biff8: bool) -> Option<String> {
     })
 }
 
-pub(super) fn formats(file: &mut CompoundFile<Source>) -> std::io::Result<Formats> {
+/// The length of each shared string. One that runs on into the next record says again there how wide its letters are.
+fn string_lengths(records: &[&[u8]]) -> Vec<u16> {
+    let (mut records, mut rest) =
+        (records.iter().skip(1), records.first().and_then(|first| first.get(8..)).unwrap_or_default());
+    let next = || {
+        rest = if rest.is_empty() { records.next()? } else { rest };
+        let (length, flags) = (word(rest, 0)?, *rest.get(2)?);
+        let (runs_at, (has_runs, has_more)) = (3, (usize::from(flags & 8 != 0), usize::from(flags & 4 != 0)));
+        let more =
+            rest.get(runs_at + 2 * has_runs..)?.first_chunk().map_or(0, |size| u32::from_le_bytes(*size) as usize);
+        let mut after = has_runs * 4 * usize::from(word(rest, runs_at).unwrap_or(0)) + has_more * more;
+        let (mut letters, mut width) = (usize::from(length), 1 + usize::from(flags & 1));
+        rest = rest.get(runs_at + 2 * has_runs + 4 * has_more..)?;
+        while letters * width > rest.len() {
+            letters -= rest.len() / width;
+            let (flags, next) = records.next()?.split_first()?;
+            (width, rest) = (1 + usize::from(flags & 1), next);
+        }
+        after += letters * width;
+        while after > rest.len() {
+            (after, rest) = (after - rest.len(), records.next()?);
+        }
+        rest = &rest[after..];
+        Some(length)
+    };
+    std::iter::from_fn(next).collect()
+}
+
+/// The formats, and the length of all cells' text once each has its own copy.
+pub(super) fn formats(file: &mut CompoundFile<Source>) -> std::io::Result<(Formats, u64)> {
     let (is_biff8, mut stream) = (file.is_stream("Workbook"), Vec::new());
     file.open_stream(if is_biff8 { "Workbook" } else { "Book" })?.read_to_end(&mut stream)?;
-    let built_in = [2, 4, 7, 8, 39, 40, 43, 44].map(|id| (id, "0.00")).into_iter().chain([(22, "h")]);
+    let built_in = [2, 4, 7, 8, 39, 40, 43, 44].map(|id| (id, "0.00")).into_iter().chain([
+        (18, "h"),
+        (19, "h"),
+        (20, "h"),
+        (21, "h"),
+        (22, "d h"),
+    ]);
     let mut codes: HashMap<u16, NumberFormat> = built_in.map(|(id, code)| (id, NumberFormat::new(code))).collect();
     let (mut styles, mut starts, mut formats) = (Vec::new(), Vec::new(), Formats::default());
     for (kind, data) in records(&stream) {
@@ -60,9 +98,21 @@ pub(super) fn formats(file: &mut CompoundFile<Source>) -> std::io::Result<Format
             _ => {}
         }
     }
+    let mut shared = records(&stream).skip_while(|(kind, _)| *kind != SST);
+    let shared: Vec<_> = shared
+        .next()
+        .into_iter()
+        .chain(shared.take_while(|(kind, _)| *kind == CONTINUE))
+        .map(|(_, data)| data)
+        .collect();
+    let (lengths, mut grown) = (string_lengths(&shared), 0);
     codes.retain(|_, format| *format != NumberFormat::default());
     for (sheet, start) in starts.into_iter().enumerate() {
         for (kind, data) in records(stream.get(start..).unwrap_or_default()) {
+            let string = data.get(6..).and_then(|index| index.first_chunk()).filter(|_| kind == LABEL_SST);
+            grown += string
+                .and_then(|index| lengths.get(u32::from_le_bytes(*index) as usize))
+                .map_or(0, |length| u64::from(*length));
             let cells = match kind {
                 NUMBER | RK | FORMULA => 1,
                 MUL_RK => data.len().saturating_sub(6) / 6,
@@ -74,5 +124,5 @@ pub(super) fn formats(file: &mut CompoundFile<Source>) -> std::io::Result<Format
             }));
         }
     }
-    Ok(formats)
+    Ok((formats, grown))
 }

@@ -28,10 +28,11 @@ pub(super) fn gather(
     let formats = reader.styles().iter().map(|style| format(style).unwrap_or_default()).collect_vec();
     let (general, uncalculated) =
         (NumberFormat::default(), DataRef::Error(CellErrorType::Other(UNCALCULATED.to_owned())));
-    let mut formulas = None;
+    let (mut formulas, awaits_calculation) = (None, awaits_calculation(bytes).unwrap_or(false));
     while let Some((cell, style)) = reader.next_cell_with_style_id().map_err(failed)? {
-        // A formula that a script wrote has no value until a spreadsheet has opened it, and reads as an empty cell.
-        let is_empty = *cell.get_value() == DataRef::Empty;
+        // A formula that a script wrote has no value until a spreadsheet has opened it, and reads as empty or as 0.
+        let is_empty =
+            *cell.get_value() == DataRef::Empty || (awaits_calculation && *cell.get_value() == DataRef::Float(0.0));
         if is_empty && formulas.is_none() {
             formulas = Some(cells_with_formulas(bytes, sheet).map_err(failed)?);
         }
@@ -42,6 +43,13 @@ pub(super) fn gather(
         }
     }
     Ok(ControlFlow::Continue(()))
+}
+
+/// Scripts ask for this, and a spreadsheet no longer does once it has saved the file.
+fn awaits_calculation(bytes: &Bytes) -> Option<bool> {
+    let mut archive = ZipArchive::new(Cursor::new(bytes.clone())).ok()?;
+    let settings = std::io::read_to_string(archive.by_name("xl/workbook.xml").ok()?).ok()?;
+    Some(["1", "true"].iter().any(|yes| settings.contains(&format!("fullCalcOnLoad=\"{yes}\""))))
 }
 
 fn cells_with_formulas(bytes: &Bytes, sheet: &str) -> Result<HashSet<(u32, u32)>, XlsxError> {

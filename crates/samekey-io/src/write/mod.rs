@@ -42,6 +42,7 @@ pub fn write(table: Table<'_>, format: Format, out: &mut (dyn Write + Send), pat
         Format::Xls | Format::Ods => {
             return Err(Error::usage("a workbook", "is written as .xlsx; .xls and .ods are only read"));
         }
+        Format::Debezium => return Err(Error::usage("--format", "debezium is only read")),
         Format::Arrow => {
             let failed = |error| match error {
                 arrow::error::ArrowError::IoError(_, cause) => Error::io("write", path)(cause),

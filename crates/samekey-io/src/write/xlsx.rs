@@ -33,6 +33,8 @@ pub struct Sheet<'a> {
     pub labels: &'a [String],
     /// The faulty cells.
     pub marks: &'a [Mark],
+    /// The row and column of each cell of text that is to be a number, in order.
+    pub numbers: &'a [(u32, usize)],
 }
 
 /// A cell to colour, and to explain in a note.
@@ -128,6 +130,9 @@ fn fill(sheet: &mut Worksheet, table: Table<'_>, failed: &dyn Fn(String) -> Erro
                     (Some(notes), text) => {
                         formats.write_faulty(sheet, place, &text.unwrap_or_default(), &notes.join("\n"))
                     }
+                    (None, Some(text)) if table.sheet.numbers.binary_search(&(row - 1, at)).is_ok() => {
+                        formats.write(sheet, place, &text, &DataType::Int64)
+                    }
                     (None, Some(text)) => formats.write(sheet, place, &text, types[at]),
                     (None, None) => Ok(()),
                 };
@@ -175,7 +180,7 @@ impl Formats {
             let kept = |number: &Number| {
                 number.precision().max(number.whole_digits()).max(number.written_scale) <= DIGITS_KEPT
             };
-            Number::parse(text.as_bytes()).filter(kept).zip(text.parse::<f64>().ok())
+            Number::parse(text.as_bytes()).filter(|number| kept(number) && !number.padded).zip(text.parse::<f64>().ok())
         };
         // Programs disagree on the days before March 1900.
         let time = || ExcelDateTime::parse_from_str(text).ok().filter(|_| text >= "1900-03" && text.len() <= 19);

@@ -3,6 +3,7 @@
 mod adbc;
 mod bigquery;
 mod bulk;
+mod copied;
 mod databricks;
 mod http;
 mod postgres;
@@ -57,7 +58,7 @@ pub(crate) trait Session: Send {
     /// Runs a statement, and says how many rows it changed if the driver knows.
     fn execute(&mut self, sql: &str) -> Answer<Option<u64>>;
 
-    /// Runs a query. One that `is_large` is never in a transaction, and comes a little at a time.
+    /// Runs a query. One that `is_large` comes a little at a time, perhaps with no names.
     fn query(&mut self, sql: &str, is_large: bool, sink: Sink<'_>) -> Answer<()>;
 
     /// Adds rows to a table.
@@ -98,7 +99,12 @@ pub(crate) trait Session: Send {
         Ok(Vec::new())
     }
 
-    /// Likewise, a table's columns and keys.
+    /// The name and type of each column of a query, for a system that tells them without running it.
+    fn columns_of(&mut self, _query: &str) -> Answer<Vec<(String, String)>> {
+        Ok(Vec::new())
+    }
+
+    /// For a system whose catalog is not read by query: a table's columns and keys.
     fn describe(&mut self, _table: &TableName) -> Answer<(Vec<Column>, Vec<Declared>)> {
         Ok(Default::default())
     }

@@ -13,7 +13,7 @@ use postgres::{Client, Config, SimpleQueryMessage};
 use samekey_core::values::Formatter;
 
 use super::bulk::array_literals;
-use super::{Answer, Bulk, Fault, Session, Sink, at_home, tls};
+use super::{Answer, Bulk, Fault, Session, Sink, at_home, copied, tls};
 use crate::{Address, Dialect, secrets};
 
 const ROWS_AT_A_TIME: usize = 20_000;
@@ -23,6 +23,7 @@ const STATEMENT_BYTES: usize = 8 << 20;
 pub(super) struct Postgres {
     client: Client,
     dialect: Dialect,
+    is_in_transaction: bool,
 }
 
 fn fault(error: postgres::Error) -> Fault {
@@ -104,7 +105,8 @@ pub(super) fn connect(address: &Address) -> Answer<Postgres> {
     database.map(|database| config.dbname(&database));
     password.map(|password| config.password(password));
     address.setting("options", "PGOPTIONS").map(|options| config.options(&options));
-    let mut session = Postgres { client: config.connect(tls).map_err(fault)?, dialect: address.dialect };
+    let mut session =
+        Postgres { client: config.connect(tls).map_err(fault)?, dialect: address.dialect, is_in_transaction: false };
     session.execute("SET TimeZone = 'UTC'; SET DateStyle = 'ISO'; SET extra_float_digits = 2")?;
     if address.dialect == Dialect::Postgres {
         // Compiling a plan takes longer than any of these statements gains by it. The usual cost of a page is
@@ -167,6 +169,8 @@ impl Postgres {
 
 impl Session for Postgres {
     fn execute(&mut self, sql: &str) -> Answer<Option<u64>> {
+        self.is_in_transaction =
+            sql.starts_with("BEGIN") || (self.is_in_transaction && !matches!(sql, "COMMIT" | "ROLLBACK"));
         let count = |message| if let SimpleQueryMessage::CommandComplete(rows) = message { Some(rows) } else { None };
         Ok(self.client.simple_query(sql).map_err(fault)?.into_iter().filter_map(count).next_back())
     }
@@ -175,14 +179,35 @@ impl Session for Postgres {
         if !is_large {
             return self.fetch(sql, sink).map(drop);
         }
-        let whole = if self.dialect == Dialect::Postgres { "SET LOCAL cursor_tuple_fraction = 1; " } else { "" };
+        if self.dialect == Dialect::Postgres {
+            let rows = self.client.copy_out(&format!("COPY ({sql}) TO STDOUT")).map_err(fault)?;
+            return copied::read(rows, sink, |error| {
+                error.downcast().map_or_else(|error| Fault::Lost(error.to_string()), fault)
+            });
+        }
+        let (begin, end) = if self.is_in_transaction { ("", "CLOSE samekey") } else { ("BEGIN; ", "ROLLBACK") };
         let mut scan = || {
-            self.execute(&format!("BEGIN; {whole}DECLARE samekey CURSOR FOR {sql}"))?;
+            self.execute(&format!("{begin}DECLARE samekey CURSOR FOR {sql}"))?;
             while self.fetch(&format!("FETCH FORWARD {ROWS_AT_A_TIME} FROM samekey"), sink)? {}
             Ok(())
         };
         let scanned = scan();
-        scanned.and(self.execute("ROLLBACK").map(drop))
+        scanned.and(self.execute(end).map(drop))
+    }
+
+    fn columns_of(&mut self, query: &str) -> Answer<Vec<(String, String)>> {
+        let statement = self.client.prepare(query).map_err(fault)?;
+        let types = statement
+            .columns()
+            .iter()
+            .map(|column| format!("format_type({}, {})", column.type_().oid(), column.type_modifier()));
+        let named = self.client.simple_query(&format!("SELECT {}", types.format(", "))).map_err(fault)?;
+        let row =
+            named.iter().find_map(|message| if let SimpleQueryMessage::Row(row) = message { Some(row) } else { None });
+        let column = |(at, column): (usize, &postgres::Column)| {
+            (column.name().to_owned(), row.and_then(|row| row.get(at)).unwrap_or_default().to_owned())
+        };
+        Ok(statement.columns().iter().enumerate().map(column).collect())
     }
 
     fn copy(&mut self, bulk: &Bulk<'_>) -> Answer<()> {

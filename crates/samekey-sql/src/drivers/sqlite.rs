@@ -86,6 +86,15 @@ impl Session for Sqlite {
         }
     }
 
+    fn columns_of(&mut self, query: &str) -> Answer<Vec<(String, String)>> {
+        let statement = self.0.prepare(query).map_err(fault)?;
+        Ok(statement
+            .columns()
+            .into_iter()
+            .map(|column| (column.name().to_owned(), column.decl_type().unwrap_or_default().to_owned()))
+            .collect())
+    }
+
     fn copy(&mut self, bulk: &Bulk<'_>) -> Answer<()> {
         // The table's own way with a conflict, such as REPLACE, would lose a row in silence.
         let sql = format!(

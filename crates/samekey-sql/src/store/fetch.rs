@@ -12,7 +12,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use itertools::Itertools;
 use samekey_core::rows::{PART_BYTES, PART_ROWS, RowSet, Rows, Spool, Spooled, all, batch, join_runs};
 use samekey_core::store::Remembered;
-use samekey_core::values::{Mode, Spelling, convert, parse_hex, type_name};
+use samekey_core::values::{Mode, Spelling, convert, pack, parse_hex, spans, type_name};
 use samekey_core::{Error, Result};
 use samekey_io::Scratch;
 use samekey_io::parquet::Slice;
@@ -81,6 +81,11 @@ fn decoded(dialect: Dialect, column: &Column, given: &ArrayRef) -> Result<Option
         (DataType::Utf8 | DataType::Float64, DataType::Boolean | DataType::Float32 | DataType::Float64) => {
             cast_with_options(given, to, &strict).ok()
         }
+        (DataType::Utf8, _) if to.is_numeric() || *to == DataType::Date32 => {
+            let texts = given.as_string::<i32>();
+            let packed = pack(texts.value_data(), spans(texts));
+            Some(convert(packed.as_ref().unwrap_or(given), to, Mode::Value)?.values)
+        }
         _ => Some(convert(given, to, Mode::Value)?.values),
     };
     Ok(values
@@ -90,6 +95,16 @@ fn decoded(dialect: Dialect, column: &Column, given: &ArrayRef) -> Result<Option
 
 /// The `columns` of the table `t` in `from`, and then its row handle if that has a field.
 pub(super) fn scan(database: &Database, columns: &[Column], from: &str, handle: Option<&FieldRef>) -> Result<Spooled> {
+    scan_into(database, columns, from, handle, &Scratch::new(MEMORY))
+}
+
+pub(crate) fn scan_into(
+    database: &Database,
+    columns: &[Column],
+    from: &str,
+    handle: Option<&FieldRef>,
+    spool: &dyn Spool,
+) -> Result<Spooled> {
     let dialect = database.dialect;
     let handle = handle.zip(dialect.row_handle());
     let values = columns
@@ -101,7 +116,7 @@ pub(super) fn scan(database: &Database, columns: &[Column], from: &str, handle: 
     let fields =
         columns.iter().map(|column| column.field.clone()).chain(handle.map(|(field, _)| field.clone())).collect_vec();
 
-    let (spool, mut held, mut runs, mut size) = (Scratch::new(MEMORY), Spooled::default(), Vec::new(), (0, 0));
+    let (mut held, mut runs, mut size) = (Spooled::default(), Vec::new(), (0, 0));
     let mut hold = |runs: &mut Vec<Vec<ArrayRef>>, rows: usize| {
         let lengths = (0..rows).step_by(PART_ROWS).map(|start| PART_ROWS.min(rows - start)).collect_vec();
         held.0.extend(spool.hold_pieces(batch(&fields, join_runs(&fields, &std::mem::take(runs))?, rows)?, &lengths)?);

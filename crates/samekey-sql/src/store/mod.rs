@@ -5,7 +5,7 @@
 
 mod commit;
 mod edit;
-mod fetch;
+pub(crate) mod fetch;
 mod memory;
 mod narrow;
 mod repair;
@@ -69,7 +69,7 @@ pub struct SqlTable {
 }
 
 impl Opened {
-    fn new(database: Arc<Database>, address: &Address, purpose: Purpose) -> Result<Self> {
+    pub fn new(database: Arc<Database>, address: &Address, purpose: Purpose) -> Result<Self> {
         let (neighbours, name) = database.neighbours(address)?;
         let (ledger, exists) = (Ledger::of(database.dialect, &name), neighbours.contains(&name));
         let (head, states) =

@@ -41,6 +41,7 @@ pub(crate) fn restore(input: &mut Input) -> Result<()> {
 }
 
 fn restore_chunk(chunk: &mut Chunk) -> Result<()> {
+    chunk.is_rejects = true;
     for (row, text) in (0..).zip(texts(chunk, TEXT)?.iter().flatten()) {
         let cause = format!("is still as it was set aside; move its values from {TEXT} to their columns");
         let text = text.filter(|text| !text.trim().is_empty()).map(str::to_owned);

@@ -40,7 +40,16 @@ impl<'a> Manner<'a> {
 
     /// For reading all of some files, whose `labels` are wanted as text.
     pub fn options(self, labels: &'a [String], spool: &'a dyn Spool) -> Options<'a> {
-        Options { null: self.null, encoding: self.encoding, labels, labels_only: false, spool, progress: &|_| () }
+        Options {
+            null: self.null,
+            encoding: self.encoding,
+            format: None,
+            events: None,
+            labels,
+            labels_only: false,
+            spool,
+            progress: &|_| (),
+        }
     }
 }
 
@@ -158,6 +167,7 @@ pub(crate) fn with_dataset<T>(
     let is_no_file = !path.exists()
         && samekey_io::Format::of(path).is_none()
         && samekey_io::split_sheet(path).is_none()
+        && !path.to_str().is_some_and(samekey_io::web::is_address)
         && !samekey_io::is_pattern(path.as_os_str());
     if is_table(path) || (is_no_file && path != Path::new("-")) {
         let table = open(path, Access::Read)?;

@@ -16,12 +16,13 @@ use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
 pub(crate) use added::added_type;
+use arrow::array::ArrayRef;
 use arrow::datatypes::{FieldRef, Fields};
 pub(crate) use columns::Shape;
 use columns::{Column, Origin};
 pub(crate) use inputs::{Dataset, Manner, locations, plain_batch, read_all, table_input, with_dataset};
 use itertools::Itertools;
-use samekey_core::rows::{Held, PART_BYTES, PART_ROWS, Place, RowSet, all, ascending};
+use samekey_core::rows::{Held, PART_BYTES, PART_ROWS, Place, RowSet, all, ascending, select};
 use samekey_core::values::{Moment, Profile};
 use samekey_core::{Error, Result, names};
 use samekey_io::read::{Chunk, Input};
@@ -80,6 +81,15 @@ impl Piece<'_> {
     /// A summary of its values of one of the batch's columns, unless they are typed.
     fn profile(&self, column: usize) -> Option<&Profile> {
         self.respelled(column).map(|respelled| &respelled.profile).or_else(|| self.chunk.profile(self.places[column]?))
+    }
+
+    /// Some rows of all its chunk's columns. Dates and numbers are respelled, since a few rows may not show how to.
+    pub fn as_settled(&self, rows: &RowSet) -> Result<Vec<ArrayRef>> {
+        let mut columns = self.chunk.read(&(0..self.chunk.fields.len()).collect_vec(), rows)?;
+        for (at, respelled) in self.respelled.iter().filter_map(|own| Some((self.places[own.column]?, own))) {
+            columns[at] = select(vec![respelled.values.column(0)?], rows)?.swap_remove(0);
+        }
+        Ok(columns)
     }
 
     /// What its input calls one of the batch's columns.

@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, StringArray};
+use arrow::array::{ArrayRef, StringArray};
 use arrow::datatypes::DataType;
 use itertools::Itertools;
 use rayon::prelude::*;
 use samekey_core::rows::{Held, RowSet, Spool, all, batch, field};
 use samekey_core::schema::Role;
 use samekey_core::values::{
-    Convention, DateOrder, DecimalMark, Premise, Profile, Style, Survey, pack, personal, to_text,
+    Convention, DateOrder, DecimalMark, Premise, Profile, Style, Survey, pack, personal, spans, to_text,
 };
 use samekey_core::{Error, Result, names};
 use samekey_io::read::Layout;
@@ -94,7 +94,11 @@ impl Batch<'_> {
             }
         }
         let respell = |(piece, at, column, premise, convention): (usize, usize, usize, Premise, Convention)| {
-            let (values, profile) = packed(premise.respell(&texts(&self.pieces[piece], at)?, convention))?;
+            let (values, profile) = packed(premise.respell(
+                &texts(&self.pieces[piece], at)?,
+                |row| self.pieces[piece].chunk.is_settled(row as u32, at),
+                convention,
+            ))?;
             let rows = values.len();
             let values = spool.hold(batch(&[field("respelled", DataType::Null)], vec![values], rows)?)?;
             Ok((piece, Respelled { column, values, profile }))
@@ -119,8 +123,10 @@ impl Batch<'_> {
         let has_other_numbers =
             surveys.iter().flatten().any(|(premise, survey)| !premise.is_dates && survey.has_others);
         let is_asked = has_other_numbers || self.notation.decimal == Some(DecimalMark::Comma);
+        let is_asked = is_asked
+            || columns.iter().any(|cells| cells.has_just_thousandths() && cells.may_have_points_in_thousands());
         for (cells, survey) in columns.iter().zip(&mut surveys).filter(|(_, survey)| survey.is_none()) {
-            if cells.is_plain_numbers() && (is_asked || cells.would_gain_thousandths()) {
+            if is_asked && cells.is_plain_numbers() {
                 *survey = Some(cells.survey(false)?);
             }
         }
@@ -154,11 +160,7 @@ fn texts(piece: &Piece<'_>, at: usize) -> Result<StringArray> {
 }
 
 fn packed(texts: StringArray) -> Result<(ArrayRef, Profile)> {
-    let offsets = texts.value_offsets();
-    let span = |row: usize| {
-        if texts.is_valid(row) { offsets[row] as usize..offsets[row + 1] as usize } else { usize::MAX..usize::MAX }
-    };
-    let values = pack(texts.value_data(), (0..texts.len()).map(span)).unwrap_or_else(|| Arc::new(texts.clone()));
+    let values = pack(texts.value_data(), spans(&texts)).unwrap_or_else(|| Arc::new(texts.clone()));
     Profile::of(&values).map(|profile| (values, profile))
 }
 
@@ -202,13 +204,23 @@ impl Cells<'_> {
         self.may_be_numbers() && self.profile().natural_type().is_numeric()
     }
 
+    fn has_just_thousandths(&self) -> bool {
+        self.may_be_numbers() && matches!(self.profile().natural_type(), DataType::Decimal128(_, 3))
+    }
+
     fn holds_no_thousandths(&self) -> bool {
         self.wanted.is_some_and(|wanted| wanted.is_integer() || matches!(wanted, DataType::Decimal128(_, ..3)))
     }
 
-    /// Semicolons are mostly written where points stand between thousands.
-    fn would_gain_thousandths(&self) -> bool {
-        self.holds_no_thousandths() && self.is_between(b';')
+    /// Semicolons, and a sheet's numbers as text, are mostly written where points stand between thousands.
+    fn may_have_points_in_thousands(&self) -> bool {
+        let has_texts = |(chunk, at): (&samekey_io::read::Chunk, usize)| {
+            chunk.sheet().is_some()
+                && !chunk.fields[at].data_type().is_integer()
+                && (0..chunk.size()).any(|row| !chunk.is_settled(row, at))
+        };
+        (self.wanted.is_none() || self.holds_no_thousandths())
+            && (self.is_between(b';') || self.chunks().any(has_texts))
     }
 
     /// The survey of a column that is not plainly of its type, if it may be dates or numbers.
@@ -229,13 +241,14 @@ impl Cells<'_> {
     }
 
     fn survey(&self, is_dates: bool) -> Result<(Premise, Survey<Example>)> {
-        let has_number_cells = self
-            .chunks()
-            .any(|(chunk, at)| chunk.sheet().is_some_and(|cells| cells.has_numbers.get(at) == Some(&true)));
         let is_known = self.wanted.is_some();
-        let premise = Premise { is_dates, is_known, has_number_cells };
+        let premise = Premise { is_dates, is_known };
         let of_piece = |&(piece, at): &(usize, usize)| {
-            Ok(premise.survey(&texts(&self.batch.pieces[piece], at)?, |row| (piece, row as u32)))
+            Ok(premise.survey(
+                &texts(&self.batch.pieces[piece], at)?,
+                |row| self.batch.pieces[piece].chunk.is_settled(row as u32, at),
+                |row| (piece, row as u32),
+            ))
         };
         // Most text shows what it is in its first cell.
         let first = of_piece(&self.pieces[0])?;
@@ -296,12 +309,15 @@ impl Cells<'_> {
             };
         }
         if !survey.has_others && doubtful.is_none() {
-            return Ok(Verdict::Plain);
+            return Ok(if survey.impossible.is_some() { Verdict::Text } else { Verdict::Plain });
+        }
+        if let Some(example) = survey.impossible.filter(|_| self.wanted.is_none()) {
+            return unsettled(example, "which is no day of the calendar; correct it", false);
         }
         match (given, survey.only, survey.short_year) {
             (Some(Convention::Dates(order)), only, _) => {
                 let against = rivals.iter().zip(only).find_map(|(rival, only)| only.filter(|_| Some(*rival) != given));
-                match against.or(doubtful.filter(|_| order == DateOrder::Ymd)).filter(|_| self.wanted.is_none()) {
+                match against.or(doubtful.filter(|_| order == DateOrder::Ymd)) {
                     Some(example) => unsettled(
                         example,
                         &format!("which is no date under --date-order {order}; correct one or the other"),
@@ -346,7 +362,7 @@ impl Cells<'_> {
                         "read the commas of {name} as between thousands, since the table has no thousandths in it"
                     )),
                 )),
-                _ if survey.doubtful.is_none() && !self.would_gain_thousandths() => Ok(read(rivals[0], None)),
+                _ if survey.doubtful.is_none() && !self.may_have_points_in_thousands() => Ok(read(rivals[0], None)),
                 (Some(example), None) => unsettled(
                     example,
                     &format!("and no number in it shows whether that is a decimal or a thousand; give {flags}"),

@@ -66,23 +66,30 @@ impl Batch<'_> {
         self.places_where(column, |piece, at| self.rows_where(piece, at, b'+', is_rounded))
     }
 
-    /// Each input's last row, where its `key` column calls it a total and it has the sum of a column.
+    /// Among each input's last rows, one that its `key` column calls a total and that has the sum of a column.
     pub fn total_rows(&self, key: usize) -> Result<Places> {
         const WORDS: &str = "total totals sum subtotal summe gesamt totaal totale somme";
+        const FOOTER_ROWS: u32 = 4;
         let mut places = Places::default();
         for pieces in self.pieces.chunk_by(|a, b| a.input == b.input) {
-            let last =
-                pieces.iter().rfind(|piece| piece.chunk.size() > 0).filter(|last| last.chunk.style == Style::Untyped);
-            let Some((last, row)) = last.map(|last| (last, last.chunk.size() - 1)) else { continue };
-            let label = to_text(&self.untyped(last, key, &RowSet::from([row]))?, None)?;
-            if !names::has_word(label.value(0), WORDS) || names::words(label.value(0)).len() > 2 {
+            let Some(last) =
+                pieces.iter().rfind(|piece| piece.chunk.size() > 0).filter(|last| last.chunk.style == Style::Untyped)
+            else {
                 continue;
-            }
+            };
+            let first = last.chunk.size().saturating_sub(FOOTER_ROWS);
+            let labels = to_text(&self.untyped(last, key, &(first..last.chunk.size()).collect::<RowSet>())?, None)?;
+            let is_total = |label: &str| names::has_word(label, WORDS) && names::words(label).len() <= 2;
+            let Some(row) = labels.iter().position(|label| label.is_some_and(is_total)).map(|at| first + at as u32)
+            else {
+                continue;
+            };
             for column in self.fields.iter().positions(|field| field.data_type().is_numeric()) {
                 let floats =
                     |piece| Ok(cast(&self.typed(piece, &[column], &all(piece.chunk.size()))?[0], &DataType::Float64)?);
                 let floats = pieces.iter().map(floats).collect::<Result<Vec<_>>>()?;
                 let mut values = floats.iter().flat_map(|floats| floats.as_primitive::<Float64Type>()).collect_vec();
+                values.truncate(values.len() + 1 + row as usize - last.chunk.size() as usize);
                 let (total, parts) = (values.pop().flatten().unwrap_or(0.0), values.iter().flatten());
                 if parts.clone().count() > 1 && total != 0.0 && (parts.sum::<f64>() / total - 1.0).abs() < 1e-9 {
                     places.add(last.part, last.in_part([row]));

@@ -272,7 +272,12 @@ impl Rows for Batch<'_> {
     }
 
     fn live(&self, part: usize) -> Result<RowSet> {
-        if let [only] = self.pieces(part) { only.chunk.live() } else { Ok(all(self.size(part))) }
+        match self.pieces(part) {
+            [only] => only.chunk.live(),
+            pieces => {
+                Ok(pieces.iter().fold(all(self.size(part)), |live, piece| live - piece.in_part(&piece.chunk.excluded)))
+            }
+        }
     }
 
     fn read(&self, part: usize, fields: &[FieldRef], rows: &RowSet) -> Result<Vec<ArrayRef>> {

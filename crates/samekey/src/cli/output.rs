@@ -99,7 +99,19 @@ impl Printer {
             if report.status == Status::Ok && report.tables.is_empty() {
                 self.text(&format!("{}: {report}{}", table.display(), rehearsal(dry_run)));
             }
+            self.grade(report, dry_run);
         })
+    }
+
+    fn grade(self, report: &Report, dry_run: bool) {
+        if let Some(grade) = report.data_sets.as_ref().filter(|grade| dry_run || !grade.key.is_empty()) {
+            let (sets, requests, shared) = (
+                counted(grade.count, "data set"),
+                counted(grade.requests, "request"),
+                counted(grade.overlapping_keys, "overlapping key"),
+            );
+            self.text(&format!("  {sets}: {shared}, {requests}, {:.0}% kept", 100.0 * grade.kept.get()));
+        }
     }
 
     pub fn rekeyed(self, report: &Report, options: &Rekey) -> ExitCode {
@@ -224,6 +236,7 @@ impl Printer {
                     Status::Refused => format!("{name}: refused"),
                     Status::Error => format!("{name}: failed"),
                 });
+                self.grade(report, dry_run);
                 report.message.iter().for_each(|message| tell(&format!("error: {message}")));
                 explain(&report.findings, &report.notes, report.status, Some("its rejects"));
             }

@@ -4,6 +4,7 @@ use clap::{Arg, ArgAction, Args, Command, FromArgMatches};
 use itertools::Itertools;
 use samekey_core::names::nearest;
 use samekey_core::report::printable;
+use samekey_io::web::{expanded, is_address};
 use serde_json::{Map, Value, json};
 
 use crate::Load;
@@ -24,18 +25,6 @@ pub(super) fn unknown(name: &str, known: &[&str]) -> String {
     }
 }
 
-/// `text` with each `${NAME}` replaced from the environment.
-fn expanded(text: &str) -> Result<String, String> {
-    let mut pieces = text.split("${");
-    let first = pieces.next().unwrap_or_default().to_owned();
-    pieces.try_fold(first, |done, piece| {
-        let (name, rest) = piece.split_once('}').ok_or("has a `${` that is never closed")?;
-        Ok(done
-            + &std::env::var(name).map_err(|_| format!("needs the environment variable {name}, which is not set"))?
-            + rest)
-    })
-}
-
 fn scalar(value: &Value) -> Result<String, String> {
     match value {
         Value::String(text) => expanded(text).map(|text| samekey_sql::without_secrets(&text)),
@@ -48,6 +37,20 @@ fn scalar(value: &Value) -> Result<String, String> {
         }
         _ => Err("needs a value or a list of values".to_owned()),
     }
+}
+
+fn all_expanded(value: &Value) -> Result<Value, String> {
+    Ok(match value {
+        Value::Array(items) => items.iter().map(all_expanded).collect::<Result<_, _>>()?,
+        Value::Object(pairs) => Value::Object(
+            pairs
+                .iter()
+                .map(|(name, value)| Ok((name.clone(), all_expanded(value)?)))
+                .collect::<Result<_, String>>()?,
+        ),
+        Value::Number(number) if !number.is_f64() => value.clone(),
+        _ => scalar(value)?.into(),
+    })
 }
 
 /// A field as command-line words: a flag with each of its values, or the data with no flag.
@@ -64,12 +67,27 @@ pub(super) fn words(field: &str, value: &Value) -> Result<Vec<String>, String> {
             .ok_or_else(|| named("must be true or false".to_owned()))?;
         return Ok(is_on.then(|| format!("--{field}")).into_iter().collect());
     }
-    let values: Result<Vec<String>, String> = match value {
-        Value::Array(items) => items.iter().map(scalar).collect(),
-        Value::Object(pairs) => {
-            pairs.iter().map(|(column, value)| Ok(format!("{column}={}", scalar(value)?))).collect()
+    // A secret stays in the environment until its request is made, so that no message can hold it.
+    let is_secret = |text: &str| field == "headers" || (field == "from" && is_address(text));
+    let own = |value: &Value| match value {
+        Value::String(text) if is_secret(text) => expanded(text).map(|_| text.clone()),
+        _ => scalar(value),
+    };
+    let pair = |(name, value): (&String, &Value)| match (field, value) {
+        ("data-sets", _) => Ok(format!("{name}={}", all_expanded(value)?)),
+        ("where", _) => {
+            let quoted = |value: &Value| scalar(value).map(|text| format!("'{}'", text.replace('\'', "''")));
+            let values: Vec<_> =
+                value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice).iter().map(quoted).try_collect()?;
+            Ok(format!("{} in ({})", quoted(&name.as_str().into())?, values.join(", ")))
         }
-        _ => scalar(value).map(|value| vec![value]),
+        _ => Ok(format!("{name}={}", own(value)?)),
+    };
+    let values: Result<Vec<String>, String> = match value {
+        Value::Number(rate) if field == "rate" => Ok(vec![rate.to_string()]),
+        Value::Array(items) => items.iter().map(own).collect(),
+        Value::Object(pairs) => pairs.iter().map(pair).collect(),
+        _ => own(value).map(|value| vec![value]),
     };
     let word = |value: String| match field {
         "from" if value.starts_with('-') && value != "-" => format!("./{value}"),
@@ -108,9 +126,11 @@ pub fn contract_schema() -> Value {
                 let takes_pairs = argument.get_value_names().is_some_and(|names| {
                     names.iter().any(|name| name.contains('=') || name == "FORMULA" || name == "REF")
                 });
-                forms.extend(takes_pairs.then(|| json!({"type": "object", "additionalProperties": scalar})));
+                let is_nested = matches!(name_of(argument), "data-sets" | "where");
+                forms.extend(takes_pairs.then(|| json!({"type": "object", "additionalProperties": if is_nested { json!(true) } else { scalar.clone() }})));
                 json!({"anyOf": forms})
             }
+            _ if name_of(argument) == "rate" => json!({"type": ["string", "number"]}),
             _ => scalar.clone(),
         };
         schema["description"] = argument.get_help().map(ToString::to_string).into();

@@ -13,6 +13,7 @@ use serde::Deserialize;
 use serde_saphyr::Spanned;
 
 use crate::Load;
+use crate::source::Values;
 use crate::stores::{is_table, resolved, with_file};
 
 pub(crate) struct Contract {
@@ -47,7 +48,7 @@ impl<'de, T: Deserialize<'de>> Deserialize<'de> for Lined<T> {
     }
 }
 
-fn parse<T: serde::de::DeserializeOwned>(file: &str, text: &str) -> Result<T> {
+pub(crate) fn parse<T: serde::de::DeserializeOwned>(file: &str, text: &str) -> Result<T> {
     // A column may be called `no` or `007`, and one field is called `null`.
     let options = serde_saphyr::options! { strict_booleans: true, leading_zero_numbers_as_strings: true, allow_numeric_underscores: false, null_as_string: true, with_snippet: false };
     serde_saphyr::from_str_with_options(text, options).map_err(|error| {
@@ -93,7 +94,13 @@ impl Contract {
 
         let beside = |path: &Path| {
             with_file(path, |path| {
-                if path == "-" || path.to_string_lossy().contains("://") { path.into() } else { folder.join(path) }
+                if path == "-"
+                    || path.to_str().is_some_and(|text| text.contains("://") || samekey_io::web::is_address(text))
+                {
+                    path.into()
+                } else {
+                    folder.join(path)
+                }
             })
         };
         let mut entries = Vec::new();
@@ -109,7 +116,12 @@ impl Contract {
                 // Its columns are named after the contract's table, wherever that is kept.
                 rule.name = rule.name.take().or_else(|| loads.contains_key(&rule.table).then(|| rule.table.clone()));
             }
-            for (flag, named) in references.chain(load.lookup.iter_mut().map(|rule| ("lookup", &mut rule.table))) {
+            let lists = load.fetch.data_sets.iter_mut().filter_map(|sets| {
+                if let Values::Column { table, .. } = &mut sets.values { Some(("data-sets", table)) } else { None }
+            });
+            for (flag, named) in
+                references.chain(load.lookup.iter_mut().map(|rule| ("lookup", &mut rule.table))).chain(lists)
+            {
                 let parent = beside(loads.get(named).map_or(named.as_ref(), |parent| &parent.into));
                 let is_known = loads.values().any(|other| resolved(&beside(&other.into)) == resolved(&parent));
                 if !is_known
@@ -128,11 +140,34 @@ impl Contract {
         Ok(Self { entries })
     }
 
+    /// Leaves the tables that `only` names, as in `orders` or `orders:region=eu`, each with just those data sets.
+    pub fn narrow(&mut self, only: &[String]) -> Result<()> {
+        let mut named = Vec::new();
+        for given in only {
+            let known = self.entries.iter().map(|entry| entry.name.clone()).collect_vec();
+            let (name, sets) = given.split_once(':').filter(|_| !known.contains(given)).unwrap_or((given, ""));
+            let unknown =
+                || Error::usage("--only", fields::unknown(name, &known.iter().map(String::as_str).collect_vec()));
+            let entry = self.entries.iter_mut().find(|entry| entry.name == name).ok_or_else(unknown)?;
+            // A comma starts another pair only before a name, since a value may hold one.
+            let pairs = sets
+                .split(',')
+                .filter(|_| !sets.is_empty())
+                .map(str::to_owned)
+                .coalesce(|a, b| if b.contains('=') { Err((a, b)) } else { Ok(format!("{a},{b}")) });
+            entry.load.fetch.only.extend(pairs.map(|pair| pair.parse()).collect::<Result<Vec<_>>>()?);
+            named.push(name);
+        }
+        self.entries.retain(|entry| only.is_empty() || named.contains(&entry.name.as_str()));
+        Ok(())
+    }
+
     /// The entries that load another table which `entry` points at or reads.
     pub fn parents<'a>(&'a self, entry: &'a Entry) -> impl Iterator<Item = &'a Entry> {
         let is_needed = |other: &Entry| {
             entry.load.references.iter().any(|rule| other.is_parent_in(rule))
                 || entry.load.lookup.iter().any(|rule| resolved(rule.table.as_ref()) == other.table)
+                || entry.load.fetch.data_sets.iter().any(|sets| matches!(&sets.values, Values::Column { table, .. } if resolved(table.as_ref()) == other.table))
                 || entry.load.data.iter().any(|path| resolved(path) == other.table)
         };
         self.entries.iter().filter(move |other| other.table != entry.table && is_needed(other))

@@ -4,9 +4,10 @@ use std::fmt::Display;
 use std::path::Path;
 
 use itertools::Itertools;
+use samekey_io::web::{is_address, shown_address, shown_value};
 
-use crate::Load;
 use crate::verbs::Verb;
+use crate::{Fetch, Load};
 
 struct Words(Vec<String>);
 
@@ -38,8 +39,12 @@ pub(crate) fn command(verb: Verb, options: &Load) -> String {
     let Load {
         data, into, key, version_by, keep, delete_when, derive, unique, references, rename, drop, types, null, encoding,
         source, snapshot, scope, each_file, rejects, expect, allow, dry_run, memory, partition_by, deletion_vectors,
-        track, durable, tokenize, lookup, as_of, at, change_rules, notation, template,
+        track, durable, tokenize, lookup, as_of, at, change_rules, notation, template, format, events_of, placeholder,
+        fetch: Fetch { data_sets, only, query, filter, since, overlap, records, paging, headers, concurrency, rate, timeout, retries },
     } = options;
+    let header = |header: &String| {
+        header.split_once([':', '=']).map(|(name, value)| format!("{name}={}", shown_value(name, value.trim())))
+    };
     let table_flag = match verb {
         Verb::Load | Verb::Placeholders => Some("--into"),
         Verb::Delete => Some("--from"),
@@ -49,6 +54,7 @@ pub(crate) fn command(verb: Verb, options: &Load) -> String {
     };
     let as_argument = |path: &Path| match path.display().to_string() {
         text if text.starts_with('-') && text != "-" => format!("./{text}"),
+        text if is_address(&text) => shown_address(&text),
         text => text,
     };
     let mut words = Words(
@@ -60,6 +66,22 @@ pub(crate) fn command(verb: Verb, options: &Load) -> String {
     );
     words
         .each(table_flag.unwrap_or_default(), table_flag.map(|_| into.display()))
+        .each("--format", format.map(|format| format!("{format:?}").to_lowercase()))
+        .list("--events-of", events_of)
+        .each("--placeholder", placeholder)
+        .each("--data-sets", data_sets)
+        .each("--only", only)
+        .each("--query", query.as_deref().map(one_line))
+        .each("--where", filter)
+        .each("--since", since)
+        .each("--overlap", overlap)
+        .each("--records", records)
+        .list("--paging", paging)
+        .each("--headers", headers.iter().filter_map(header))
+        .each("--concurrency", concurrency)
+        .each("--rate", rate)
+        .each("--timeout", timeout.map(humantime::format_duration))
+        .each("--retries", retries)
         .each("--source", source)
         .each("--derive", derive)
         .list("--key", key)
@@ -94,6 +116,10 @@ pub(crate) fn command(verb: Verb, options: &Load) -> String {
         .each("--memory", memory)
         .switch("--dry-run", *dry_run);
     words.0.iter().map(|word| quoted(word)).join(" ")
+}
+
+fn one_line(query: &str) -> String {
+    query.lines().map(str::trim).filter(|line| !line.starts_with("--")).join(" ")
 }
 
 /// A word as any POSIX shell reads it back, with no quotes where none are needed.

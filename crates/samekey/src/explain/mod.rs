@@ -88,7 +88,7 @@ impl Breach {
     }
 
     fn is_allowed(&self, run: &Run<'_>) -> bool {
-        self.code == Code::Orphan && run.allows(self.code) || matches!(self.fix, Fix::Review)
+        matches!(self.code, Code::Orphan | Code::Overlap) && run.allows(self.code) || matches!(self.fix, Fix::Review)
     }
 
     pub fn is_set_aside(&self, run: &Run<'_>) -> bool {
@@ -305,6 +305,7 @@ fn after_loading(run: &Run<'_>, breach: &Breach) -> String {
         None if matches!(breach.fix, Fix::Member) => {
             "load the missing members, which then fill their placeholders".to_owned()
         }
+        None if breach.code == Code::Overlap => "choose data sets that share no record, to fetch less".to_owned(),
         None => "load the missing rows into the parent".to_owned(),
     }
 }

@@ -77,7 +77,7 @@ impl Book {
     pub fn read(book: &mut Workbook, only: Option<&str>, template: Option<Template>) -> Result<Option<Self>> {
         let mut titles = match only {
             Some(only) => vec![book.find(only).ok_or_else(|| book.lacks(only))?],
-            None => book.filled_sheets()?,
+            None => [book.filled_sheets()?, book.hidden_sheets()].concat(),
         };
         let mut upload = Self::default();
         if let Some(template) = &template {

@@ -15,7 +15,7 @@ use samekey_core::{Error, Result, names};
 use samekey_io::write::{Output, Sheet, Table};
 use samekey_io::{Format, is_delta_table};
 
-use super::markers::{KEY_MARKER, PARENT_KEY, PARENT_LINK, link, marker, parent_column, table_name};
+use super::markers::{KEY_MARKER, ORIGIN, PARENT_KEY, PARENT_LINK, link, marker, parent_column, table_name};
 use super::stored::Stored;
 use crate::stages::spooled;
 use crate::stores::{Access, open};
@@ -61,7 +61,7 @@ pub(crate) fn export(
         rows,
         fields,
         decimals,
-        sheet: Sheet { name, labels, marks: &[] },
+        sheet: Sheet { name, labels, ..Sheet::default() },
     });
     if !options.dry_run {
         Output::of_sheets(&sheets.collect_vec(), out)?.publish()?;
@@ -88,11 +88,11 @@ fn marked(entity: &Entity, stored: &Stored<'_>, all: &[(&Entity, Stored<'_>)], s
     for (own, values) in fields.iter().zip(&values) {
         let (name, parent) = (own.name(), entity.parents.iter().find(|parent| parent_column(parent) == *own.name()));
         if let Some(parent) = parent {
-            let keys = keys_by_id(parent, all)?;
+            let (origin, keys) = keys_by_id(parent, all)?;
             let ids = values.as_primitive_opt::<Int64Type>().into_iter().flatten();
             let found = ids.map(|id| id.and_then(|id| Some((id, keys.get(&id)?)))).collect_vec();
             let keys: StringArray = found.iter().map(|found| found.map(|(_, key)| key)).collect();
-            let links: StringArray = found.iter().map(|found| found.map(|(id, key)| link(id, key))).collect();
+            let links: StringArray = found.iter().map(|found| found.map(|(id, key)| link(origin, id, key))).collect();
             columns.push((marker(parent, PARENT_KEY), Arc::new(keys), None));
             last.push((marker(parent, PARENT_LINK), Arc::new(links) as ArrayRef, None));
         } else if names::same(name, &key) {
@@ -101,6 +101,10 @@ fn marked(entity: &Entity, stored: &Stored<'_>, all: &[(&Entity, Stored<'_>)], s
             columns.insert(0, (format!("{KEY_MARKER} + {stores}"), values.clone(), None));
         } else if name == DURABLE_KEY {
             last.insert(0, (name.clone(), values.clone(), None));
+            last.insert(
+                1,
+                (ORIGIN.to_owned(), Arc::new(StringArray::new_repeated(&entity.origin, values.len())), None),
+            );
         } else if !stores_key(name) && !name.starts_with('_') {
             let decimals = stored.store.state().and_then(|state| state.columns.get(name)?.decimals);
             columns.push((marker(&entity.name, name), values.clone(), decimals));
@@ -112,10 +116,13 @@ fn marked(entity: &Entity, stored: &Stored<'_>, all: &[(&Entity, Stored<'_>)], s
     Ok(Marked { name: entity.name.clone(), rows: spooled(&fields, &values, spool)?, fields, decimals })
 }
 
-fn keys_by_id(entity: &str, all: &[(&Entity, Stored<'_>)]) -> Result<HashMap<i64, String>> {
+fn keys_by_id<'a>(entity: &str, all: &[(&Entity, Stored<'a>)]) -> Result<(&'a str, HashMap<i64, String>)> {
     let Some((_, stored)) = all.iter().find(|(own, _)| names::same(&own.name, entity)) else {
-        return Ok(HashMap::default());
+        return Ok(Default::default());
     };
     let keys = stored.values(stored.key().map_or("", String::as_str))?;
-    Ok(stored.ids.iter().enumerate().filter_map(|(at, id)| Some((*id, keys.of(at)?.to_owned()))).collect())
+    Ok((
+        stored.origin(),
+        stored.ids.iter().enumerate().filter_map(|(at, id)| Some((*id, keys.of(at)?.to_owned()))).collect(),
+    ))
 }

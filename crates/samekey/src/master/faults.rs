@@ -11,7 +11,7 @@ use samekey_core::report::{Code, Finding, counted};
 use samekey_core::rows::{Spool, field};
 use samekey_core::values::personal;
 use samekey_core::{Result, names};
-use samekey_io::workbook::cell_name;
+use samekey_io::workbook::{Kind, Row, cell_name};
 use samekey_io::write::{self, Mark, Output, Table};
 
 use super::book::Sheet;
@@ -104,13 +104,23 @@ pub(super) fn write_rejects(sheets: &[(&Sheet, &Faults)], path: &Path, spool: &d
         let marks = marks.filter_map(|(row, fault)| {
             Some(Mark { row, column: named.get(&fault.column)?.clone(), note: fault.reason.clone() })
         });
-        parts.push((&sheet.title, spooled(&fields, &columns, spool)?, marks.collect_vec(), fields));
+        let is_number = |row: &Row, column: &u32| row.cell(*column).is_some_and(|cell| cell.kind == Kind::Number);
+        let numbers = (0..).zip(rows()).flat_map(|(at, row)| {
+            named.keys().positions(move |column| is_number(row, column)).map(move |column| (at, column))
+        });
+        parts.push((
+            &sheet.title,
+            spooled(&fields, &columns, spool)?,
+            marks.collect_vec(),
+            numbers.collect_vec(),
+            fields,
+        ));
     }
-    let tables = parts.iter().map(|(name, rows, marks, fields)| Table {
+    let tables = parts.iter().map(|(name, rows, marks, numbers, fields)| Table {
         rows,
         fields,
         decimals: &[],
-        sheet: write::Sheet { name, labels: &[], marks },
+        sheet: write::Sheet { name, labels: &[], marks, numbers },
     });
     let mut output = Output::of_sheets(&tables.collect_vec(), path)?;
     output.sync()?;

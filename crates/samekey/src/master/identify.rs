@@ -9,6 +9,8 @@ use samekey_core::rows::Spool;
 use samekey_core::values::trim_labels;
 use samekey_core::{Result, names};
 
+use samekey_io::workbook::Row;
+
 use super::book::Sheet;
 use super::faults::Faults;
 use super::markers::{link, table_name};
@@ -23,6 +25,7 @@ pub(super) struct Directory {
     /// `None` where several have the key.
     pub by_key: HashMap<String, Option<i64>>,
     pub ids: HashSet<i64>,
+    origin: String,
 }
 
 /// What is known of a sheet's rows.
@@ -110,13 +113,19 @@ impl Identifier<'_> {
 
     fn by_id(&self, faults: &mut Faults) -> Vec<Option<usize>> {
         let Some(column) = self.sheet.mapping.id_column else { return vec![None; self.sheet.rows.len()] };
-        let ids = self.sheet.rows.iter().map(|row| row.text(column)).collect_vec();
-        // A new table numbers its rows from 1, so such an export keeps its ids there.
-        let is_in_order = ids.iter().zip(1..).all(|(id, number): (_, u64)| id.is_empty() || id.parse() == Ok(number));
-        let is_copy = self.stored.store.fields().is_none() && is_in_order;
+        // The ids of another folder's export mean nothing here.
+        let is_ours = |row: &&Row| {
+            self.sheet.mapping.origin_column.is_none_or(|origin| ["", self.stored.origin()].contains(&row.text(origin)))
+        };
+        let ids = self
+            .sheet
+            .rows
+            .iter()
+            .map(|row| Some(row).filter(is_ours).map_or("", |row| row.text(column)))
+            .collect_vec();
         let entity = |(row, id): (usize, &&str)| {
             let found = id.parse().ok().and_then(|id: i64| self.stored.by_id.get(&id).copied());
-            if found.is_none() && !id.is_empty() && !is_copy {
+            if found.is_none() && !id.is_empty() {
                 faults.add(
                     row,
                     column,
@@ -204,7 +213,11 @@ impl Identifier<'_> {
         for (row, key) in current.iter().filter_map(|&row| Some((row, value(&keys, row)?))) {
             // A key that is as it was exported means the parent that had it then, whatever that is called now.
             let given = parent.link_column.map_or("", |column| self.sheet.rows[row].text(column));
-            let linked = given.split(':').next().and_then(|id| id.parse().ok()).filter(|&id| link(id, key) == given);
+            let linked = given
+                .split(':')
+                .next()
+                .and_then(|id| id.parse().ok())
+                .filter(|&id| link(&directory.origin, id, key) == given);
             let found = match linked {
                 Some(id) => directory.ids.contains(&id).then_some(Some(id)),
                 None => directory.by_key.get(key).copied(),
@@ -278,6 +291,7 @@ impl Directory {
         Ok(Self {
             by_key: stored.ids.iter().enumerate().filter_map(entry).collect(),
             ids: stored.ids.iter().copied().collect(),
+            origin: stored.origin().to_owned(),
         })
     }
 

@@ -10,6 +10,8 @@ pub(super) const KEY_MARKER: &str = "_opKey";
 /// After another type's name: its business key, and the [`link`] that an export adds to that.
 pub(super) const PARENT_KEY: &str = "Key";
 pub(super) const PARENT_LINK: &str = "Link";
+/// The column in which an export says whose ids it has.
+pub(super) const ORIGIN: &str = "_origin";
 const PREFIX: &str = "_op";
 const FORM: &str = "Form";
 
@@ -27,6 +29,7 @@ pub(super) struct Mapping {
     pub properties: Vec<Property>,
     pub parents: Vec<Parent>,
     pub id_column: Option<u32>,
+    pub origin_column: Option<u32>,
 }
 
 #[derive(Debug, Clone, Default)]
@@ -92,9 +95,9 @@ pub(super) fn parent_column(entity: &str) -> String {
     format!("{}{DURABLE_KEY}", table_name(entity))
 }
 
-/// Ties a parent's id to the key that it was exported with, so that an edit of that key shows.
-pub(super) fn link(id: i64, key: &str) -> String {
-    format!("{id}:{:08x}", xxhash_rust::xxh3::xxh3_64(key.as_bytes()) as u32)
+/// Ties a parent's id to its table and to the key that it was exported with, so that an edit of that key shows.
+pub(super) fn link(origin: &str, id: i64, key: &str) -> String {
+    format!("{id}:{:08x}", xxhash_rust::xxh3::xxh3_64(format!("{origin} {id} {key}").as_bytes()) as u32)
 }
 
 impl<'a> Target<'a> {
@@ -159,7 +162,9 @@ impl Mapping {
 
         let mut links = Vec::new();
         for &(column, cell) in cells {
-            if names::same(cell, DURABLE_KEY) {
+            if names::same(cell, ORIGIN) {
+                mapping.origin_column = Some(column);
+            } else if names::same(cell, DURABLE_KEY) {
                 mapping.id_column = Some(column);
             }
             let own =
@@ -257,7 +262,11 @@ impl Property {
                     .filter(|(text, _)| !text.is_empty())?
             }
         };
-        let converted = self.conversions.iter().find(|(from, _)| names::same(from, text.trim()));
+        let converted = self
+            .conversions
+            .iter()
+            .filter(|(from, _)| names::same(from, text.trim()))
+            .min_by_key(|(from, _)| from != text.trim());
         Some(converted.map_or((text, kind), |(_, to)| (to.clone(), Kind::Text)))
     }
 }

@@ -37,6 +37,10 @@ impl<'a> Stored<'a> {
         self.store.state()?.rules.key.first()
     }
 
+    pub fn origin(&self) -> &'a str {
+        self.store.state().and_then(|state| state.entity.as_ref()).map_or("", |entity| &entity.origin)
+    }
+
     pub fn values(&self, property: &str) -> Result<Values> {
         let own = fields_named(self.store.fields().map_or(&[], |fields| fields), &[property]).pop();
         let values = Candidates::new(self.store.rows(), self.places.clone())

@@ -76,7 +76,11 @@ impl TableLoad<'_> {
             (!key.is_empty() && held.of(entity) != Some(key)).then(|| (stored.places[entity], key.to_owned()))
         });
         let old = stored.store.state().and_then(|state| state.entity.clone());
-        let mut entity = old.unwrap_or_else(|| Entity { name: mapping.entity.clone(), ..Entity::default() });
+        let mut entity = old.unwrap_or_else(|| Entity {
+            name: mapping.entity.clone(),
+            origin: format!("table-{:012x}", fastrand::u64(..1 << 48)),
+            ..Entity::default()
+        });
         let key = mapping.key.iter().filter(|_| mapping.stores_key(self.table_key()));
         entity.key = [self.table_key()]
             .into_iter()
@@ -163,6 +167,10 @@ impl TableLoad<'_> {
         }
         if report.status == Status::Ok {
             report.findings.clear();
+            let renamed = upload.renames.len() as u64;
+            report.notes.extend((renamed > 0).then(|| {
+                format!("{}: gave {} another key", sheet.name, samekey_core::report::counted(renamed, "row"))
+            }));
             (report.counts.rejected, report.counts.superseded) =
                 (faults.rows(), report.counts.superseded + self.found.superseded);
             report.counts.stale += self.found.skipped;

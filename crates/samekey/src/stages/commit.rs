@@ -5,7 +5,7 @@ use samekey_core::plan::Notices;
 use samekey_core::report::Report;
 use samekey_core::rows::{Chain, Rows, Subset, count};
 use samekey_core::state::State;
-use samekey_core::store::{Changes, Commit, Receipt, Remembered};
+use samekey_core::store::{Changes, Commit, Remembered};
 
 use super::ids::Ids;
 use super::{Outcome, Run};
@@ -21,7 +21,7 @@ pub(super) fn run(run: &Run<'_>, outcome: &Outcome, breaches: &[Breach], report:
         looked.stamp(&mut patched, inserts.parts());
     }
     let state = State { issued: ids.issued(run.state.issued), ..run.state.clone() };
-    let receipts: Vec<Receipt> = job.inputs.iter().map(|input| job.receipt(input)).collect();
+    let receipts = job.receipts();
     let (key, load_digest) = (&run.key_fields(), (report.counts.rejected == 0).then(|| job.load_digest()));
     let changes = Changes {
         fields: &batch.fields,
@@ -57,7 +57,9 @@ pub(super) fn run(run: &Run<'_>, outcome: &Outcome, breaches: &[Breach], report:
         && (store.has_deletion_vectors() || !changes.deletion_vectors);
     let written = count(&Chain::new(&[&inserts, &outcome.patched, &outcome.sightings, &outcome.notices]))?;
     if is_same_table && written + outcome.removed.len() == 0 {
-        return store.note_unchanged(&receipts).map(|()| Commit::Done(Vec::new()));
+        return store
+            .note_unchanged(if job.live_name().is_some() { &[] } else { &receipts })
+            .map(|()| Commit::Done(Vec::new()));
     }
     store.commit(&changes)
 }

@@ -1,5 +1,6 @@
 //! What the stages work on: a job, and its run against one version of the table.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use arrow::datatypes::FieldRef;
@@ -9,13 +10,13 @@ use samekey_core::plan::{Comparison, Policy};
 use samekey_core::report::{Code, Report};
 use samekey_core::rows::{Place, Places, Rows, Side, Spool};
 use samekey_core::rules::{Rules, Scope};
-use samekey_core::state::{Entity, Logged, State};
+use samekey_core::state::{Entity, Logged, State, Truncate};
 use samekey_core::store::{Receipt, Store};
 use samekey_core::values::Moment;
 use samekey_io::read::Input;
 use xxhash_rust::xxh3::xxh3_128;
 
-use super::{Rejects, system_time};
+use super::{Feed, Rejects, system_time};
 use crate::batch::Batch;
 use crate::verbs::Verb;
 use crate::{Load, Progress};
@@ -39,6 +40,9 @@ pub(crate) struct Job<'a> {
     /// The state of the table that a check proves by its own rules.
     pub audited: Option<&'a State>,
     pub upload: Option<&'a Upload>,
+    pub feed: Option<&'a Feed>,
+    /// Those among its change events.
+    pub truncates: Option<&'a BTreeSet<Truncate>>,
 }
 
 /// What a sheet of master data says beyond its rows.
@@ -92,6 +96,8 @@ impl<'a> Job<'a> {
             now: system_time(),
             audited: None,
             upload: None,
+            feed: None,
+            truncates: None,
         }
     }
 
@@ -100,6 +106,18 @@ impl<'a> Job<'a> {
         let content = format!("{verb} {:032x} {}", input.digest, self.options.source.as_deref().unwrap_or_default());
         let name = std::path::Path::new(&input.name).file_name().unwrap_or_default().to_string_lossy().into_owned();
         Receipt { digest: format!("{:032x}", xxh3_128(content.as_bytes())), name }
+    }
+
+    /// The name of its source, if that is asked anew each time.
+    pub(super) fn live_name(&self) -> Option<&String> {
+        self.feed?.live_name.as_ref()
+    }
+
+    pub(super) fn receipts(&self) -> Vec<Receipt> {
+        match self.live_name() {
+            Some(name) => vec![Receipt { digest: digest(fastrand::u128(..)), name: name.clone() }],
+            None => self.inputs.iter().map(|input| self.receipt(input)).collect(),
+        }
     }
 
     /// Its line of the table's log.
@@ -111,7 +129,7 @@ impl<'a> Job<'a> {
 
     /// Whether the store's last write was this very job.
     pub(super) fn is_last_load_of(&self, store: &dyn Store) -> bool {
-        store.last_load_digest().is_some_and(|last| last == self.load_digest())
+        self.live_name().is_none() && store.last_load_digest().is_some_and(|last| last == self.load_digest())
     }
 
     /// Equal for two loads only if this build reads the same values from both.

@@ -33,7 +33,11 @@ pub(super) fn run(run: &Run<'_>, outcome: &Outcome, counts: &Counts, absent: &Pl
 fn replay(run: &Run<'_>, outcome: &Outcome, absent: &Places) -> Result<Option<Breach>> {
     let mut candidates: Places = run.reissued.iter().filter(|&place| outcome.inserts.contains(place)).collect();
     candidates |= &outcome.overwriters;
-    if run.allows(Code::Replay) || run.is_later || (candidates.is_empty() && absent.is_empty()) {
+    if run.allows(Code::Replay)
+        || run.is_later
+        || run.job.live_name().is_some()
+        || (candidates.is_empty() && absent.is_empty())
+    {
         return Ok(None);
     }
     let (job, batch) = (run.job, &run.batch);

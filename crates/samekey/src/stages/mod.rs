@@ -6,6 +6,7 @@ mod clock;
 mod commit;
 mod constraints;
 mod damage;
+mod feed;
 mod history;
 mod ids;
 mod job;
@@ -25,6 +26,7 @@ mod snapshot;
 pub(crate) mod winners;
 
 pub(crate) use clock::system_time;
+pub(crate) use feed::{Feed, has_repeats, known_rows, with_settled};
 pub(crate) use job::{Job, Run, Upload};
 pub(crate) use judge::is_much;
 pub(crate) use linked::{Linked, Rerouted, spooled};
@@ -60,7 +62,7 @@ pub(crate) fn attempt(job: &Job<'_>, store: &dyn Store) -> Result<Option<Report>
 }
 
 fn attempt_under_rules(job: &Job<'_>, store: &dyn Store) -> Result<Option<Report>> {
-    let (run, mut breaches) = settle::run(job, store)?;
+    let (mut run, mut breaches) = settle::run(job, store)?;
     let mut report = Report::default();
     let chunks = job.inputs.iter().flat_map(|input| &input.chunks);
     (report.counts.read, report.rows) =
@@ -73,7 +75,17 @@ fn attempt_under_rules(job: &Job<'_>, store: &dyn Store) -> Result<Option<Report
 
     let screened = screen::run(&run)?;
     breaches = screened.breaches;
-    let narrowed = run.narrowed(&Subset::whole(&run.batch)?.without(&screened.keyless))?;
+    feed::remember(&mut run)?;
+    let keyed = Subset::whole(&run.batch)?.without(&screened.keyless);
+    if let Some(overlap) = feed::overlap(&run, &keyed)? {
+        report.data_sets.get_or_insert_default().overlapping_keys = overlap.rows;
+        // What differs between two data sets' copies would only be more of the same.
+        if overlap.refuses(&run) {
+            return refuse(&run, report, &[overlap]);
+        }
+        breaches.push(overlap);
+    }
+    let narrowed = run.narrowed(&keyed)?;
     let store = narrowed.as_deref().unwrap_or(store);
     let run = Run { store, ..run };
     let (planning, stored) = (Planning::new(&run)?, Chain::new(&[store.rows(), store.sightings()]));

@@ -1,4 +1,4 @@
-//! The file of rows that were set aside: their values as the input spelled them, and where each was and why.
+//! The file of rows that were set aside: their values as they were read, and where each was and why.
 
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
@@ -119,7 +119,7 @@ impl<'a> Rejects<'a> {
                 // The fields of a malformed row may have slipped, so any of them may be a raw value.
                 let withheld = (!run.rules().tokenize.is_empty())
                     .then(|| rows.iter().map(|row| Some(malformed(row).is_some())).collect());
-                held.0.push(self.hold(chunk, &rows, added, withheld)?);
+                held.0.push(self.hold(chunk, (&rows, piece.as_settled(&rows)?), added, withheld)?);
             }
         }
 
@@ -141,7 +141,7 @@ impl<'a> Rejects<'a> {
             rows: &held,
             fields: &fields,
             decimals: &[],
-            sheet: Sheet { name: "rejects", labels: &[], marks: &marks },
+            sheet: Sheet { name: "rejects", marks: &marks, ..Sheet::default() },
         };
         let mut output = Output::draft(table, format, self.path)?;
         output.sync()?;
@@ -156,7 +156,12 @@ impl<'a> Rejects<'a> {
             let held = input[0].chunks.iter().map(|chunk| {
                 let rows = chunk.live()?;
                 let lists = chunk.fields.find(FIELDS).is_none().then(|| (FIELDS, field_lists(chunk, &rows)));
-                self.hold(chunk, &rows, lists.into_iter().collect(), None)
+                self.hold(
+                    chunk,
+                    (&rows, chunk.read(&(0..chunk.fields.len()).collect_vec(), &rows)?),
+                    lists.into_iter().collect(),
+                    None,
+                )
             });
             drop(self.earlier.set(Spooled(held.try_collect()?)));
         }
@@ -167,7 +172,7 @@ impl<'a> Rejects<'a> {
     fn hold(
         &self,
         chunk: &Chunk,
-        rows: &RowSet,
+        (rows, columns): (&RowSet, Vec<ArrayRef>),
         added: Vec<(&str, StringArray)>,
         withheld: Option<BooleanArray>,
     ) -> Result<Arc<dyn Held>> {
@@ -179,7 +184,7 @@ impl<'a> Rejects<'a> {
                 .as_ref()
                 .map_or(Ok(texts.clone()), |rows| Ok(arrow::compute::nullif(&texts, rows)?.as_string().clone()))
         };
-        let texts = chunk.read(&own, rows)?.iter().map(text).collect::<Result<Vec<_>>>()?;
+        let texts = own.iter().map(|&at| text(&columns[at])).collect::<Result<Vec<_>>>()?;
         let named = own.iter().map(|&at| chunk.fields[at].name().as_str()).zip(texts).chain(added);
         let (fields, columns): (Vec<_>, Vec<_>) =
             named.map(|(name, texts)| (field(name, DataType::Utf8), Arc::new(texts) as ArrayRef)).unzip();

@@ -315,7 +315,7 @@ fn breach(run: &Run<'_>, fault: Fault, places: Places) -> Result<Breach> {
             (Code::DamagedKey, Some(at), reason, Fix::Rejects)
         }
         Fault::Total(at) => {
-            let reason = "the last row is a total of the others, and would double every sum".to_owned();
+            let reason = "a row is the total of the others, and would double every sum".to_owned();
             (Code::DamagedKey, Some(at), reason, Fix::Rejects)
         }
         Fault::Misfit(at) => {

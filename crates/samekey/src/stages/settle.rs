@@ -26,6 +26,10 @@ pub(super) fn run<'a>(job: &'a Job<'a>, store: &'a dyn Store) -> Result<(Run<'a>
         (state.has_placeholders, reading) = (true, Reading::default());
     }
     state.entity = job.upload.map(|upload| upload.entity.clone()).or(state.entity);
+    if let Some(truncates) = job.truncates.filter(|truncates| !truncates.is_empty()) {
+        let source = options.source.as_deref().unwrap_or_default().trim();
+        state.truncates.entry(source.to_owned()).or_default().extend(truncates.iter().cloned());
+    }
     let rules = state.rules.clone();
     let shape = Shape {
         rules: &rules,

@@ -70,7 +70,7 @@ pub fn export(options: &Export) -> Result<Exported> {
                 rows,
                 fields: &fields,
                 decimals: &decimals,
-                sheet: Sheet { name: &name, labels: &labels, marks: &[] },
+                sheet: Sheet { name: &name, labels: &labels, ..Sheet::default() },
             };
             match out {
                 _ if options.dry_run => {}

@@ -30,7 +30,8 @@ pub fn run(options: &Run) -> Result<Ran> {
 
 /// [`run`], telling `progress` how far it has come.
 pub fn run_with_progress(options: &Run, progress: &dyn Progress) -> Result<Ran> {
-    let contract = Contract::read(options.contract.as_deref().unwrap_or("samekey.yml".as_ref()))?;
+    let mut contract = Contract::read(options.contract.as_deref().unwrap_or("samekey.yml".as_ref()))?;
+    contract.narrow(&options.only)?;
     let (mut ran, mut failed) = (Ran::default(), Vec::<&str>::new());
     for group in contract.in_order() {
         // A reference into its own cycle, or in a dry run to any table of the contract, has no parent to find yet.

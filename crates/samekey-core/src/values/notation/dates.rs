@@ -17,6 +17,7 @@ struct Written<'a> {
     /// The order, where the spelling shows it.
     order: Option<DateOrder>,
     has_short_year: bool,
+    is_month_in_middle: bool,
     clock: Option<Clock<'a>>,
 }
 
@@ -35,7 +36,13 @@ fn parse(cell: &str, premise: Premise) -> Option<Written<'_>> {
         let all: u32 = cell.parse().ok()?;
         let parts = [all / 10_000, all / 100 % 100, all % 100];
         let is_modern = (1900..2200).contains(&parts[0]);
-        return is_modern.then_some(Written { parts, order: Some(DateOrder::Ymd), has_short_year: false, clock: None });
+        return is_modern.then_some(Written {
+            parts,
+            order: Some(DateOrder::Ymd),
+            has_short_year: false,
+            is_month_in_middle: true,
+            clock: None,
+        });
     }
     let mut rest = match lead(cell, u8::is_ascii_alphabetic) {
         (word, rest) if word.parse::<Weekday>().is_ok() => rest.trim_start_matches([',', ' ']),
@@ -70,7 +77,7 @@ fn parse(cell: &str, premise: Premise) -> Option<Written<'_>> {
         _ => Some(clock(rest)?),
     };
     let order = order.or((named == Some(1) && parts[2] > 31).then_some(DateOrder::Dmy));
-    is_regular.then_some(Written { parts, order, has_short_year, clock })
+    is_regular.then_some(Written { parts, order, has_short_year, is_month_in_middle: named == Some(1), clock })
 }
 
 fn clock(text: &str) -> Option<Clock<'_>> {
@@ -96,8 +103,8 @@ impl Written<'_> {
     fn date(&self, order: DateOrder) -> Option<NaiveDate> {
         let [first, second, third] = self.parts;
         let (year, month, day) = match self.order.unwrap_or(order) {
-            DateOrder::Dmy => (third, second, first),
-            DateOrder::Mdy => (third, first, second),
+            DateOrder::Mdy if !self.is_month_in_middle => (third, first, second),
+            DateOrder::Dmy | DateOrder::Mdy => (third, second, first),
             DateOrder::Ymd => (first, second, third),
         };
         let year = match year {
@@ -116,7 +123,9 @@ pub(super) fn sign(cell: &str, premise: Premise) -> Option<Sign> {
     }
     let written = parse(cell, premise)?;
     let [day_first, month_first] = RIVALS.map(|order| written.date(order));
-    day_first.or(month_first).or_else(|| written.date(DateOrder::Ymd))?;
+    if day_first.or(month_first).or_else(|| written.date(DateOrder::Ymd)).is_none() {
+        return Some(Sign { is_plain: true, ..Sign::default() });
+    }
     Some(Sign {
         reads: [day_first.is_some(), month_first.is_some()],
         differs: day_first != month_first,

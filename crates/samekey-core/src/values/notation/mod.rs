@@ -81,8 +81,6 @@ pub struct Premise {
     pub is_dates: bool,
     /// Whether that is known beforehand, so that `20240131` is a date and `$5` a number.
     pub is_known: bool,
-    /// Whether some cells are a sheet's own numbers, whose point is always a decimal point.
-    pub has_number_cells: bool,
 }
 
 /// What one cell shows.
@@ -110,6 +108,8 @@ pub struct Survey<T> {
     pub plain_doubtful: Option<T>,
     /// A date whose year has two digits.
     pub short_year: Option<T>,
+    /// One that is written as a date, of a day that there is not.
+    pub impossible: Option<T>,
     /// Whether any cell is no date, or no number.
     pub has_aliens: bool,
     /// Whether any cell is spelled otherwise than samekey spells it.
@@ -124,13 +124,14 @@ pub struct Survey<T> {
 
 impl<T> Default for Survey<T> {
     fn default() -> Self {
-        let (only, doubtful, plain_doubtful, short_year, currencies) = Default::default();
+        let (only, doubtful, plain_doubtful, short_year, impossible, currencies) = Default::default();
         let (has_aliens, has_others, is_telling, may_be_lists) = (false, false, false, true);
         Self {
             only,
             doubtful,
             plain_doubtful,
             short_year,
+            impossible,
             has_aliens,
             has_others,
             is_telling,
@@ -150,6 +151,7 @@ impl<T> Survey<T> {
             doubtful: self.doubtful.or(next.doubtful),
             plain_doubtful: self.plain_doubtful.or(next.plain_doubtful),
             short_year: self.short_year.or(next.short_year),
+            impossible: self.impossible.or(next.impossible),
             has_aliens: self.has_aliens || next.has_aliens,
             has_others: self.has_others || next.has_others,
             is_telling: self.is_telling || next.is_telling,
@@ -166,11 +168,21 @@ impl Premise {
     }
 
     /// Looks at each cell or, unless the premise is known, at those up to the first alien. `cite` names a row.
-    pub fn survey<T>(self, cells: &StringArray, cite: impl Fn(usize) -> T) -> Survey<T> {
+    /// The point of a row that `is_settled`, such as a sheet's own number, is a decimal point and shows nothing.
+    pub fn survey<T>(
+        self,
+        cells: &StringArray,
+        is_settled: impl Fn(usize) -> bool,
+        cite: impl Fn(usize) -> T,
+    ) -> Survey<T> {
         let mut survey = Survey::default();
         for (row, cell) in cells.iter().enumerate() {
             let cell = cell.unwrap_or_default().trim();
-            if cell.is_empty() || (cell == "NA" && !self.is_dates) || is_error(cell) {
+            if cell.is_empty()
+                || (cell == "NA" && !self.is_dates)
+                || is_error(cell)
+                || (!self.is_dates && is_settled(row) && numbers::is_plain(cell))
+            {
                 continue;
             }
             let sign = if self.is_dates { dates::sign(cell, self) } else { numbers::sign(cell, self) };
@@ -183,6 +195,7 @@ impl Premise {
             };
             let first_of_its_kind = match sign.reads {
                 _ if sign.has_short_year => Some(&mut survey.short_year),
+                [false, false] => Some(&mut survey.impossible),
                 [true, false] => Some(&mut survey.only[0]),
                 [false, true] => Some(&mut survey.only[1]),
                 _ if sign.differs && sign.is_plain => Some(&mut survey.plain_doubtful),
@@ -198,13 +211,19 @@ impl Premise {
     }
 
     /// The cells in samekey's own spelling. One that the convention cannot read stays as it is.
-    pub fn respell(self, cells: &StringArray, convention: Convention) -> StringArray {
+    pub fn respell(
+        self,
+        cells: &StringArray,
+        is_settled: impl Fn(usize) -> bool,
+        convention: Convention,
+    ) -> StringArray {
         let (mut respelled, mut text) =
             (StringBuilder::with_capacity(cells.len(), cells.value_data().len()), Vec::new());
-        for cell in cells {
+        for (row, cell) in cells.iter().enumerate() {
             text.clear();
             let written = cell.map(str::trim).and_then(|cell| match convention {
                 Convention::Dates(order) => dates::respell(cell, self, order, &mut text),
+                Convention::Numbers(_) if is_settled(row) && numbers::is_plain(cell) => None,
                 Convention::Numbers(mark) => numbers::respell(cell, self, mark, &mut text),
             });
             respelled.append_option(written.and_then(|()| str::from_utf8(&text).ok()).or(cell));
@@ -218,9 +237,8 @@ mod tests {
     use super::*;
 
     fn read(cell: &str, convention: Convention) -> String {
-        let premise =
-            Premise { is_dates: matches!(convention, Convention::Dates(_)), is_known: true, has_number_cells: false };
-        premise.respell(&StringArray::from(vec![cell]), convention).value(0).to_owned()
+        let premise = Premise { is_dates: matches!(convention, Convention::Dates(_)), is_known: true };
+        premise.respell(&StringArray::from(vec![cell]), |_| false, convention).value(0).to_owned()
     }
 
     #[test]
@@ -239,6 +257,7 @@ mod tests {
         ] {
             assert_eq!(read(cell, day_first), "2024-01-05", "{cell}");
         }
+        assert_eq!(read("05-JAN-24", Convention::Dates(DateOrder::Mdy)), "2024-01-05");
         assert_eq!(read("1/5/2024 12:07 AM", Convention::Dates(DateOrder::Mdy)), "2024-01-05T00:07:00");
         assert_eq!(read("Fri, 05 Jan 2024 9:30:01.5 +0100", day_first), "2024-01-05T09:30:01.5+0100");
         for kept in ["31/02/2024", "1/5-2024", "5 Janx 2024", "1/1/2024 13:00 PM", "1/1/2024 and more", "1/1/202"] {

@@ -61,13 +61,13 @@ impl Written<'_> {
     }
 }
 
-fn is_plain(cell: &str) -> bool {
+pub(super) fn is_plain(cell: &str) -> bool {
     Number::parse(cell.as_bytes()).is_some_and(|number| !number.padded) || parse_non_finite(cell).is_some()
 }
 
 pub(super) fn sign(cell: &str, premise: Premise) -> Option<Sign> {
     let is_plain = is_plain(cell);
-    if is_plain && (premise.has_number_cells || !cell.contains('.')) {
+    if is_plain && !cell.contains('.') {
         return Some(Sign { reads: [true; 2], is_plain, ..Sign::default() });
     }
     let written = parse(cell, premise)?;
@@ -94,7 +94,7 @@ pub(super) fn sign(cell: &str, premise: Premise) -> Option<Sign> {
 }
 
 pub(super) fn respell(cell: &str, premise: Premise, mark: DecimalMark, out: &mut Vec<u8>) -> Option<()> {
-    let written = parse(cell, premise).filter(|_| !(premise.has_number_cells && is_plain(cell)))?;
+    let written = parse(cell, premise)?;
     let (whole, decimals, _) = written.split(mark)?;
     out.extend(written.is_negative.then_some(b'-'));
     out.extend(whole.bytes().filter(u8::is_ascii_digit));

@@ -16,7 +16,7 @@ use split::{QuoteFault, Record, Splitter};
 
 pub(super) fn read(name: &str, usual_separator: u8, source: Stream<'_>, options: Options<'_>) -> Result<Input> {
     let mut blocks = Blocks::open(name, source)?;
-    let mut input = Input { name: name.to_owned(), digest: 0, header: None, chunks: Vec::new(), notes: Vec::new() };
+    let mut input = Input::empty(name);
     let mut header = header::find(&blocks.pending, usual_separator, options.labels);
     let padding = header.as_ref().and_then(|found| {
         Some((found.start, Padding::of(&blocks.pending[found.start..found.bytes], found.separator)?))
@@ -67,7 +67,13 @@ impl Parser<'_> {
         while let Some(record) = splitter.next(&mut cells) {
             let first = cells.len() - record.cells;
             let is_blank = |cell: &Span| bytes_of(&bytes, cell).is_none_or(|text| text.trim_ascii().is_empty());
-            if record.fault.is_none() && cells[first..].iter().all(is_blank) {
+            // Files that were joined end to end have their header again.
+            let is_name = |(cell, name): (&Span, &String)| {
+                bytes_of(&bytes, cell)
+                    .is_some_and(|text| text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text) == name.as_bytes())
+            };
+            let is_header = width > 1 && record.cells == width && cells[first..].iter().zip(self.columns).all(is_name);
+            if record.fault.is_none() && (cells[first..].iter().all(is_blank) || is_header) {
                 cells.truncate(first);
                 continue;
             }
@@ -85,6 +91,15 @@ impl Parser<'_> {
         let breaks = splitter.line;
         for first in escaped {
             cells[first..first + width].iter_mut().for_each(|cell| split::unescape(&mut bytes, cell));
+        }
+        // A field written as ="007" keeps its zeros in Excel.
+        if memchr::memmem::find(&bytes, b"=\"").is_some() {
+            let is_quoted = |cell: &Span| cell.start > 0 && bytes[cell.start as usize - 1] == b'"';
+            let is_wrapped = |cell: &&mut Span| {
+                matches!(bytes_of(&bytes, cell), Some([b'=', b'"', inner @ .., b'"']) if !inner.contains(&b'"'))
+                    && !is_quoted(cell)
+            };
+            cells.iter_mut().filter(is_wrapped).for_each(|cell| *cell = cell.start + 2..cell.end - 1);
         }
         let mut chunk = grid::chunk(self.columns, &bytes, &mut cells, self.options)?;
         (chunk.layout, chunk.malformed) = (Layout::Delimited(self.separator), malformed);

@@ -1,0 +1,6 @@
+tables:
+  sales:
+    from: "{region}.csv"
+    data-sets: {region: [eu, us]}
+    into: lake/sales
+    key: [id]
