@@ -96,6 +96,46 @@ def test_a_first_page_is_never_taken_for_the_whole(shop):
     assert "the same records as an earlier page" in run(exit=2)["message"]
 
 
+@pytest.mark.parametrize(
+    ("headers", "beside", "paging"),
+    [
+        ({}, {"end_of_stream": False}, "link"),
+        ({}, {"offset": "itrX/recY"}, "link"),
+        ({}, {"isLast": False}, "link"),
+        ({}, {"metadata": {"continue": "abc"}}, "link"),
+        ({}, {"links": [{"rel": "next", "href": "/all"}]}, "link"),
+        ({}, {"incomplete_results": True}, "link"),
+        ({}, {"error_message": "denied"}, "link"),
+        ({}, {"cursor": "a"}, {"cursor": "/misspelled"}),
+        ({"Link": '</b>; rel="next"'}, {}, {"cursor": "/misspelled"}),
+        ({"Link": '</all>; title="N\xe4chste"; rel="next"'}, {}, "link"),
+        ({"X-WP-TotalPages": 2}, {}, "link"),
+        ({"X-Next-Page": 2}, {}, "link"),
+        ({"Content-Range": "0-0/2"}, {}, "link"),
+        ({}, {"totalElements": 2, "isLast": True}, {"page": "page"}),
+    ],
+)
+def test_a_reply_that_is_not_all_loads_nothing(shop, headers, beside, paging):
+    shop.before = lambda query: (200, headers, json.dumps({"data": [{"id": 1}], **beside}))
+    contract(shop.url + "/all", paging=paging)
+    run(exit=2)
+    assert not Path("t").exists()
+
+
+def test_a_resumed_run_moves_no_mark_and_keeps_no_token(shop, monkeypatch):
+    monkeypatch.setenv("TOKEN", "s3cret-value")
+    contract(shop.url + "/link?key=${TOKEN}&since={since}", version_by=["v"], retries=0)
+    shop.before = lambda query: (500, {}, "") if "after" in query else None
+    run(exit=2)
+    assert not any(b"s3cret" in path.read_bytes() for path in Path("cache").rglob("*") if path.is_file())
+    shop.before, shop.log = lambda query: None, []
+    run()
+    run()
+    assert "after" in shop.log[0] and {(request["key"], request.get("since")) for request in shop.log} == {
+        ("s3cret-value", None)
+    }
+
+
 def test_a_server_that_throttles_and_fails_is_waited_for(shop):
     faults = [(429, {"Retry-After": "1"}, ""), (503, {}, ""), (200, {"Content-Length": 999}, '{"data": [')]
     shop.before = lambda query: faults.pop(0) if faults and "after" in query else None
@@ -154,7 +194,7 @@ def test_one_data_set_is_fetched_alone_and_deletes_only_its_own(shop):
 
 
 def test_an_unchanged_reply_is_not_sent_again(shop):
-    by_region(shop, "all", snapshot=True)
+    by_region(shop, "all", snapshot=True, paging="none")
     run()
     assert counts(run()) == {"rows": 50}
     assert [request["status"] for request in shop.log] == [200, 200, 304, 304]
@@ -268,3 +308,14 @@ def test_a_table_that_is_being_written_to_is_copied_whole(db):
     assert run()["read"] < 10_000
     source = [(key, balance, changed.astimezone(UTC)) for key, balance, changed in db.run("SELECT * FROM $.accounts")]
     assert exported("t") == sorted(source)
+
+
+@on("postgres")
+def test_a_table_that_is_truncated_during_a_run_is_not_taken_for_empty(db):
+    db.run("CREATE TABLE $.o AS SELECT 1 AS id")
+    contract(db / "o", data_sets={"id": [1]})
+    with psycopg.connect(db.url._replace(fragment="").geturl()) as connection:
+        connection.execute(f"TRUNCATE {db.name}.o; INSERT INTO {db.name}.o VALUES (1)")
+        threading.Timer(1, connection.commit).start()
+        assert "truncated or rewrote" in run(exit=2)["message"]
+    assert run()["rows"] == 1

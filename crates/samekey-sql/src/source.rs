@@ -107,10 +107,24 @@ impl Source {
         }
         let name =
             self.database.find(table)?.ok_or_else(|| samekey_core::Error::NoTable { path: table.to_string() })?;
-        self.named(&format!(
+        let leaves = self.named(&format!(
             "JOIN pg_partition_tree({}) AS p ON p.relid = c.oid WHERE isleaf",
             dialect.literal(&dialect.table(&name))
-        ))
+        ))?;
+        if leaves.is_empty() {
+            return Err(self.database.trouble(format!("has no partitions of {name}; read the table itself")));
+        }
+        Ok(leaves)
+    }
+
+    /// Fails if a table that was read is no longer the snapshot's: Postgres shows one that was truncated since as empty.
+    pub fn check_unchanged(&self) -> Result<()> {
+        const REWRITTEN: &str = "WHERE c.oid IN (SELECT relation FROM pg_locks WHERE pid = pg_backend_pid()) \
+            AND relkind IN ('r', 'm') AND relfilenode NOT IN (0, pg_relation_filenode(c.oid))";
+        let rewritten = if self.database.dialect == Dialect::Postgres { self.named(REWRITTEN)? } else { Vec::new() };
+        rewritten.first().map_or(Ok(()), |table| {
+            Err(self.database.trouble(format!("truncated or rewrote {table} during this run; run it again")))
+        })
     }
 
     /// The table at an address of this database.

@@ -9,6 +9,8 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::Xxh3Default;
 
+const SHORTEST_SECRET: usize = 6;
+
 /// What was learned from one page.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub(super) struct Entry {
@@ -28,6 +30,8 @@ pub(super) struct Entry {
 
 pub(super) struct Journal {
     stem: PathBuf,
+    /// The parts of the first address that may be secrets, which the next ones repeat. The log has their numbers.
+    hidden: Vec<String>,
     pub entries: Vec<Entry>,
 }
 
@@ -44,8 +48,10 @@ fn digest_of(bytes: &mut impl Read, out: &mut impl Write) -> std::io::Result<(u6
 
 impl Journal {
     /// Takes up what an earlier run left, as far as that is whole. Nothing is synced, so a crash may have cut it.
-    pub fn open(stem: &Path) -> std::io::Result<Self> {
-        let mut journal = Self { stem: stem.into(), entries: Vec::new() };
+    pub fn open(stem: &Path, first: &url::Url) -> std::io::Result<Self> {
+        let parts = first[url::Position::BeforeUsername..].split(['/', '?', '&', '=', ':', '@']);
+        let hidden = parts.filter(|part| part.len() >= SHORTEST_SECRET).map(str::to_owned).collect();
+        let mut journal = Self { stem: stem.into(), hidden, entries: Vec::new() };
         let (log, mut part) = (std::fs::read_to_string(stem.with_extension("log")).unwrap_or_default(), None);
         for entry in log.lines().map_while(|line| serde_json::from_str::<Entry>(line).ok()) {
             if entry.part == journal.entries.len() {
@@ -56,7 +62,11 @@ impl Journal {
             if found != Some((entry.bytes, entry.digest)) {
                 break;
             }
-            journal.entries.push(entry);
+            let shown = |next: String| {
+                journal.hidden.iter().zip(0..).fold(next, |next, (part, at)| next.replace(&format!(" {at} "), part))
+            };
+            let next = entry.next.clone().map(shown);
+            journal.entries.push(Entry { next, ..entry });
         }
         if !log.is_empty() {
             journal.cut(journal.entries.len())?;
@@ -71,8 +81,16 @@ impl Journal {
             let length = self.entries[last.part..].iter().map(|entry| entry.bytes).sum();
             File::options().write(true).open(self.part(last.part))?.set_len(length)?;
         }
-        let lines = self.entries.iter().map(|entry| serde_json::to_string(entry).map(|line| line + "\n"));
+        let lines = self.entries.iter().map(|entry| self.line(entry));
         std::fs::write(self.stem.with_extension("log"), lines.collect::<Result<String, _>>()?)
+    }
+
+    /// No address has a space, so numbers between spaces can stand for its parts.
+    fn line(&self, entry: &Entry) -> serde_json::Result<String> {
+        let masked = |next: String| {
+            self.hidden.iter().zip(0..).fold(next, |next, (part, at)| next.replace(part, &format!(" {at} ")))
+        };
+        Ok(serde_json::to_string(&Entry { next: entry.next.clone().map(masked), ..entry.clone() })? + "\n")
     }
 
     pub fn part(&self, number: usize) -> PathBuf {
@@ -93,7 +111,7 @@ impl Journal {
     }
 
     pub fn add(&mut self, entry: Entry) -> std::io::Result<()> {
-        let line = serde_json::to_string(&entry)? + "\n";
+        let line = self.line(&entry)?;
         File::options().create(true).append(true).open(self.stem.with_extension("log"))?.write_all(line.as_bytes())?;
         self.entries.push(entry);
         Ok(())

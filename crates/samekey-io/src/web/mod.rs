@@ -17,8 +17,8 @@ use foldhash::HashSet;
 use itertools::Itertools;
 use journal::{Entry, Journal};
 pub use paging::Paging;
-use paging::{Page, is_counting, next_link};
-use reply::Reply;
+use paging::{Page, is_counting};
+use reply::{Detail, Reply};
 use reqwest::StatusCode;
 use reqwest::blocking::Response;
 use reqwest::header::{self, HeaderMap};
@@ -84,7 +84,7 @@ impl Fetcher<'_> {
     pub fn fetch(&self, name: &str, address: &str, known: Option<&Validator>, stem: &Path) -> Result<Fetched> {
         let url =
             Url::parse(address).map_err(|error| Error::unreadable(name, None, format!("is no address ({error})")))?;
-        let mut journal = Journal::open(stem).map_err(Error::io("read", stem))?;
+        let mut journal = Journal::open(stem, &url).map_err(Error::io("read", stem))?;
         let resumed = journal.entries.len();
         let mut fetched = self.pages(&url, known, &mut journal);
         // The cursor that an earlier run left may have lapsed.
@@ -133,7 +133,7 @@ impl Fetcher<'_> {
             journal.entries.iter().rev().skip(1).filter_map(|entry| entry.next.clone()).collect();
         let mut seen: HashSet<u128> = journal.entries.iter().map(|entry| entry.digest).collect();
         let (mut all_records, mut empty_pages) = (journal.entries.iter().map(|entry| entry.records).sum(), 0);
-        let mut known = known.filter(|_| journal.entries.is_empty());
+        let mut known = known.filter(|_| journal.entries.is_empty() && self.paging.is_single());
         loop {
             let next = match journal.entries.last() {
                 None => self.paging.first(url),
@@ -160,30 +160,27 @@ impl Fetcher<'_> {
                 .collect::<HeaderMap>();
             let asked_at = now();
             let take = |reply: Response| {
-                let links =
-                    reply.headers().get_all(header::LINK).iter().filter_map(|link| link.to_str().ok()).join(",");
+                let links = reply
+                    .headers()
+                    .get_all(header::LINK)
+                    .iter()
+                    .map(|link| String::from_utf8_lossy(link.as_bytes()))
+                    .join(",");
                 if reply.status() == StatusCode::NOT_MODIFIED {
-                    return Ok(Err(next_link(&links).is_none()));
+                    return Ok(None);
                 }
                 let text = |name| text_of(&reply, name).map(str::to_owned);
                 // A time to the second cannot tell of a change in that same second.
                 let modified =
                     text(header::LAST_MODIFIED).filter(|modified| Some(modified) != text(header::DATE).as_ref());
                 let validator = Validator { tag: text(header::ETAG), modified };
-                self.take(reply, &next, &links, journal, all_records).map(|entry| Ok((entry, validator)))
+                self.take(reply, &next, &links, journal, all_records).map(|entry| Some((entry, validator)))
             };
-            let (entry, validator) = match self.client.get(&next, &home, &conditions, take)? {
-                Ok(page) => page,
-                Err(true) => return Ok(Fetched { is_unchanged: true, ..fetched }),
-                // The first page is as it was, and now has a second.
-                Err(false) => {
-                    asked.clear();
-                    continue;
-                }
+            let Some((entry, validator)) = self.client.get(&next, &home, &conditions, take)? else {
+                return Ok(Fetched { is_unchanged: true, ..fetched });
             };
-            // What a first page says of itself is no word on the others.
-            let is_whole = journal.entries.is_empty() && entry.next.is_none() && self.paging.is_by_headers();
-            fetched.validator = Some(validator).filter(|validator| is_whole && *validator != Validator::default());
+            fetched.validator =
+                Some(validator).filter(|validator| self.paging.is_single() && *validator != Validator::default());
             if entry.records > 0 && !seen.insert(entry.digest) && self.paging.counts() {
                 journal.cut(journal.entries.len()).map_err(Error::io("write", &journal.part(entry.part)))?;
                 return looping("has the same records as an earlier page");
@@ -206,6 +203,11 @@ impl Fetcher<'_> {
     ) -> Result<Entry, Failure> {
         let (answered, kind) =
             (reply.url().clone(), text_of(&reply, header::CONTENT_TYPE).unwrap_or_default().to_lowercase());
+        let headers = &reply
+            .headers()
+            .iter()
+            .filter_map(|(name, text)| Detail::of_header(name.as_str(), text.to_str().ok()?))
+            .collect_vec();
         let (is_void, mut body) = (reply.status() == StatusCode::NO_CONTENT, Vec::new());
         reply.by_ref().take(SMALL_REPLY).read_to_end(&mut body).map_err(broken)?;
         let start = body.strip_prefix(b"\xEF\xBB\xBF").unwrap_or(&body).trim_ascii_start();
@@ -226,6 +228,7 @@ impl Fetcher<'_> {
             asked,
             answered: &answered,
             links,
+            headers,
             envelope: None,
             records: None,
             all_records: earlier,
@@ -259,7 +262,7 @@ impl Fetcher<'_> {
             } else {
                 u64::from(!body.is_empty())
             };
-            page.records = Some(records);
+            page.records = self.paging.counts().then_some(records);
             return Ok(Entry { records, next: next(&page)?, ..entry });
         }
 

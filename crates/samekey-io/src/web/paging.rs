@@ -41,6 +41,7 @@ pub(super) struct Page<'a> {
     pub asked: &'a Url,
     pub answered: &'a Url,
     pub links: &'a str,
+    pub headers: &'a [Detail],
     /// Unless it is no JSON, or is itself a record.
     pub envelope: Option<&'a Reply<'a>>,
     /// Its records, and those of all pages so far, if they were counted.
@@ -66,7 +67,12 @@ fn number_in(url: &Url, name: &str) -> Option<u64> {
 
 /// The target of the link whose relation is `next`, in Link headers (RFC 8288).
 pub(super) fn next_link(links: &str) -> Option<&str> {
-    links.split('<').skip(1).filter_map(|link| link.split_once('>')).find_map(|(target, parameters)| {
+    let mut is_quoted = false;
+    let starts_link = |letter| {
+        is_quoted ^= letter == '"';
+        letter == '<' && !is_quoted
+    };
+    links.split(starts_link).skip(1).filter_map(|link| link.split_once('>')).find_map(|(target, parameters)| {
         let relation = parameters
             .split(';')
             .filter_map(|pair| pair.split_once('='))
@@ -129,6 +135,11 @@ impl Paging {
         matches!(self.way, Way::Shown | Way::None) && self.more.is_none()
     }
 
+    /// Whether there is only one page, whatever comes. Otherwise a first page that is unchanged may have gained a second.
+    pub(super) fn is_single(&self) -> bool {
+        self.way == Way::None
+    }
+
     pub(super) fn first(&self, url: &Url) -> Url {
         match &self.way {
             Way::Page { parameter, first } | Way::Offset { parameter, first }
@@ -142,24 +153,29 @@ impl Paging {
 
     /// The address of the next page, unless this is the last.
     pub(super) fn next(&self, page: &Page<'_>) -> Result<Option<Url>, String> {
-        let mut details = Vec::new();
+        let mut details = page.headers.to_vec();
         page.envelope.inspect(|envelope| envelope.details("", &mut details));
         let text = |pointer: &str| page.envelope.and_then(|envelope| envelope.text(pointer));
         let is_yes = |text: &str| !matches!(text, "" | "false" | "0");
-        let flag = || {
-            details.iter().find(|detail| matches!(detail.name.as_str(), "hasmore" | "hasnext" | "hasnextpage" | "more"))
+        let flag = |detail: &Detail| match detail.name.as_str() {
+            "hasmore" | "hasnext" | "hasnextpage" | "more" | "exceededtransferlimit" | "istruncated" => {
+                Some(is_yes(&detail.text))
+            }
+            "islast" | "islastpage" | "endofstream" => Some(!is_yes(&detail.text)),
+            _ => None,
         };
         let more = match &self.more {
             Some(pointer) => Some(is_yes(
                 &text(pointer).ok_or_else(|| format!("its reply has nothing at {pointer}, which --paging names"))?,
             )),
-            None => flag().map(|flag| is_yes(&flag.text)),
+            None => details.iter().find_map(flag),
         };
         let joined = |address: &str| {
             page.answered.join(address).map_err(|_| "its reply names a next page that is no address".to_owned())
         };
         let is_next = |detail: &&Detail| {
-            detail.name.starts_with("next") || matches!(detail.name.as_str(), "odatanextlink" | "continuationtoken")
+            detail.name.starts_with("next")
+                || matches!(detail.name.as_str(), "odatanextlink" | "continuationtoken" | "mscontinuation" | "afterurl")
         };
         let onward = details.iter().filter(is_next).filter(|detail| is_yes(&detail.text));
         let says_none = details.iter().any(|detail| is_next(&detail)) && onward.clone().next().is_none();
@@ -173,6 +189,31 @@ impl Paging {
                 )
             })
         };
+        let number = |names: &[&str]| {
+            let mut named = details.iter().filter(|detail| names.contains(&detail.name.as_str()));
+            named.find_map(|detail| Some((&detail.pointer, detail.text.parse::<u64>().ok()?)))
+        };
+        let total = number(&[
+            "total",
+            "totalcount",
+            "totalresults",
+            "totalrecords",
+            "totalitems",
+            "totalelements",
+            "totalsize",
+            "count",
+        ])
+        .filter(|(_, total)| page.records.is_some() && *total > page.all_records);
+        if let (Way::Page { parameter, first: 1 }, Some((_, total))) = (&self.way, total)
+            && (more == Some(false) || step(parameter, 1).is_none())
+            && number_in(page.asked, parameter) == Some(page.pages)
+            && (total - page.all_records) * page.pages.saturating_sub(1).max(1) >= page.all_records
+        {
+            let (came, total) = (thousands(page.all_records), thousands(total));
+            return Err(format!(
+                "its pages end after {came} of {total} records; if they count from 0, add first=0 to --paging"
+            ));
+        }
         let next = match &self.way {
             Way::None => return Ok(None),
             _ if more == Some(false) => return Ok(None),
@@ -200,19 +241,21 @@ impl Paging {
         }
 
         // To stop at a page that is not the last would lose records, and in a snapshot delete them.
-        let number = |names: &[&str]| {
-            details
-                .iter()
-                .find(|detail| names.contains(&detail.name.as_str()))
-                .and_then(|detail| Some((&detail.pointer, detail.text.parse::<u64>().ok()?)))
-        };
         let is_unpaged = self.way == Way::Shown && page.pages == 1;
-        let total = number(&["total", "totalcount", "totalresults", "totalrecords", "totalitems", "count"])
-            .filter(|(_, total)| *total > page.all_records);
+        let is_token = |detail: &&Detail| {
+            let is_opaque = detail.name == "offset" && detail.text.parse::<f64>().is_err();
+            is_yes(&detail.text)
+                && (is_opaque || matches!(detail.name.as_str(), "cursor" | "aftercursor" | "continue" | "continuation"))
+        };
+        let token = details.iter().find(is_token).filter(|_| page.pages == 1);
         let pages = number(&["totalpages", "pages", "pagecount", "lastpage"]).filter(|(_, pages)| *pages > 1);
         let is_followed = matches!(&self.way, Way::Next(own) | Way::Cursor { pointer: own, .. } if text(own).is_some() || page.pages > 1);
-        let sign = match (onward.into_iter().next().filter(|_| !is_followed), total.or(pages).filter(|_| is_unpaged)) {
+        let sign = match (
+            onward.into_iter().next().or(token).filter(|_| !is_followed),
+            total.or(pages).filter(|_| is_unpaged),
+        ) {
             (Some(detail), _) => format!("has {}", printable(&detail.pointer)),
+            _ if !is_followed && next_link(page.links).is_some() => "has a Link to the next".to_owned(),
             _ if more == Some(true) => "says that there is more".to_owned(),
             (_, Some((pointer, number))) => format!("has {} of {}", printable(pointer), thousands(number)),
             _ => return Ok(None),
@@ -230,7 +273,7 @@ mod tests {
     #[test]
     fn the_next_link_is_found_among_others() {
         assert_eq!(
-            next_link(r#"<https://a/?x=1,2>; rel="prev", <https://a/?p=3>; title="x"; REL="last next""#),
+            next_link(r#"<https://a/?x=1,2>; rel="prev", <https://a/?p=3>; title="x<y"; REL="last next""#),
             Some("https://a/?p=3")
         );
         assert_eq!(next_link("</b>;rel=next, </c>;rel=last"), Some("/b"));

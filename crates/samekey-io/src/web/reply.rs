@@ -16,6 +16,10 @@ fn items(list: &RawValue) -> Option<Vec<&RawValue>> {
     serde_json::from_str(list.get()).ok()
 }
 
+fn is_links(name: &str) -> bool {
+    matches!(name, "link" | "links" | "_links")
+}
+
 impl<'a> Reply<'a> {
     pub fn new(whole: &'a RawValue) -> Self {
         let fields = whole.get().starts_with('{').then(|| serde_json::from_str::<JsonFields<'_>>(whole.get()).ok());
@@ -57,8 +61,12 @@ impl<'a> Reply<'a> {
     /// The records at `pointer` or, with none, in its only list.
     pub fn records(&self, pointer: Option<&str>, labels: &[String]) -> Result<Vec<&'a RawValue>, String> {
         // A GraphQL server, among others, answers 200 with some of the data and a list of errors.
-        let has_errors = |&(name, value): &(&str, &RawValue)| {
-            matches!(name, "errors" | "error") && !matches!(value.get(), "null" | "false" | "0" | "\"\"" | "[]" | "{}")
+        let has_errors = |&(name, value): &(&str, &RawValue)| match name {
+            "errors" | "error" | "error_message" | "errorMessage" | "errcode" | "incomplete_results" => {
+                !matches!(value.get(), "null" | "false" | "0" | "\"\"" | "[]" | "{}")
+            }
+            "ok" | "success" => value.get() == "false",
+            _ => false,
         };
         let is_labelled = self.fields.iter().any(|(name, _)| labels.iter().any(|label| names::same(label, name)));
         if (pointer.is_some() || !is_labelled)
@@ -74,7 +82,9 @@ impl<'a> Reply<'a> {
             })?,
             None if self.fields.is_empty() || self.is_record(labels) => self.whole,
             None => {
-                let lists = self.lists().filter(|(name, _)| !matches!(&**name, "errors" | "warnings"));
+                let lists = self.lists().filter(|(name, _)| {
+                    !matches!(&**name, "errors" | "warnings") && (!is_links(name) || self.lists().count() == 1)
+                });
                 lists
                     .exactly_one()
                     .map_err(|_| format!("its reply has {}; say with --records which holds the records", known()))?
@@ -96,6 +106,18 @@ impl<'a> Reply<'a> {
             let pointer = format!("{above}/{name}");
             match value.get().as_bytes().first() {
                 Some(b'{') if pointer.matches('/').count() < 3 => Self::new(value).details(&pointer, found),
+                Some(b'[') if is_links(name) => {
+                    let links = items(value).into_iter().flatten().map(Self::new);
+                    let next = links.filter(|link| {
+                        link.text("/rel").or_else(|| link.text("/relation")).is_some_and(|kind| kind == "next")
+                    });
+                    let addresses = next.filter_map(|link| link.text("/href").or_else(|| link.text("/url")));
+                    found.extend(addresses.map(|text| Detail {
+                        pointer: pointer.clone(),
+                        name: "next".to_owned(),
+                        text,
+                    }));
+                }
                 Some(b'{' | b'[') => {}
                 _ => {
                     let letters =
@@ -115,9 +137,24 @@ impl<'a> Reply<'a> {
 }
 
 /// A value beside the records.
+#[derive(Clone)]
 pub(super) struct Detail {
     pub pointer: String,
     pub name: String,
     /// Empty for null.
     pub text: String,
+}
+
+impl Detail {
+    /// What a header says of other pages, if anything.
+    pub fn of_header(name: &str, text: &str) -> Option<Self> {
+        let (own, text) = match name.trim_start_matches("x-wp-").trim_start_matches("x-") {
+            "content-range" if !text.starts_with("bytes") => ("total", text.rsplit('/').next()?),
+            own @ ("next-page" | "ms-continuation" | "total" | "total-count" | "total-pages" | "totalpages") => {
+                (own, text)
+            }
+            _ => return None,
+        };
+        Some(Self { pointer: format!("the header {name}"), name: own.replace('-', ""), text: text.trim().to_owned() })
+    }
 }

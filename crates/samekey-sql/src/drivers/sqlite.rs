@@ -90,7 +90,6 @@ impl Session for Sqlite {
         let statement = self.0.prepare(query).map_err(fault)?;
         Ok(statement
             .columns()
-            .into_iter()
             .map(|column| (column.name().to_owned(), column.decl_type().unwrap_or_default().to_owned()))
             .collect())
     }

@@ -94,7 +94,7 @@ impl Database<'_> {
             };
             arrivals.push(Arrival { inputs: vec![input], requests: 1, seconds: 0, fetched: None });
         }
-        Ok(arrivals)
+        self.source.check_unchanged().map(|()| arrivals)
     }
 }
 

@@ -88,7 +88,7 @@ impl Test {
             [is, not, null] if is.is("is") && not.is("not") && null.is("null") => ("any", Vec::new()),
             [not, among, list @ ..] if not.is("not") && among.is("in") => ("!=", listed(list)?),
             [among, list @ ..] if among.is("in") => ("=", listed(list)?),
-            [Token::Sign(sign), value] => (sign.as_str(), vec![value.text()?]),
+            [Token::Sign(sign), value] if !value.is("null") => (sign.as_str(), vec![value.text()?]),
             _ => return None,
         };
         let passes = match sign {

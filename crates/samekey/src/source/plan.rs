@@ -335,10 +335,13 @@ impl<'a> Plan<'a> {
                 self.progress().and_then(|progress| progress.validators.get(&key)).filter(|_| pages.is_unchanged);
             Some((key, pages.validator.as_ref().or(known)?.clone()))
         };
+        let seconds = |arrival: &Arrival| {
+            arrival.fetched.as_ref().is_none_or(|pages| pages.resumed == 0).then_some(arrival.seconds)
+        };
         Feed {
             live_name: (!matches!(self.origin, Origin::Files(_))).then(|| self.name.clone()),
             sets: self.sets.iter().map(|set| (digest(set.label()), set.shown())).collect(),
-            seconds: self.version.as_ref().map(|_| arrivals.iter().map(|arrival| arrival.seconds).collect()),
+            seconds: self.version.as_ref().map(|_| arrivals.iter().map(seconds).collect()),
             validators: self.sets.iter().zip(arrivals).filter_map(validator).collect(),
             snapshot: self.options().snapshot.then(|| self.snapshot_digest()),
             fingerprint: self.fingerprint.clone(),

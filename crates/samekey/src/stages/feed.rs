@@ -26,7 +26,7 @@ pub(crate) struct Feed {
     /// How many inputs are of the first pass, if there was a second.
     pub first_pass: Option<usize>,
     /// How long each data set took, if marks are kept.
-    pub seconds: Option<Vec<u64>>,
+    pub seconds: Option<Vec<Option<u64>>>,
     pub validators: BTreeMap<String, Validator>,
     pub snapshot: Option<String>,
     pub fingerprint: String,
@@ -111,7 +111,9 @@ pub(super) fn remember(run: &mut Run<'_>) -> Result<()> {
             let Some(highest) = highest.and_then(Moment::known) else { continue };
             // A record on an early page may have changed while the later ones were fetched.
             let set = feed.set_of_input[piece.input];
-            let mark = highest.less(if highest.is_time() { seconds[set] } else { 0 });
+            // The pages of an earlier run are too old for that, so they move no mark.
+            let Some(seconds) = seconds[set] else { continue };
+            let mark = highest.less(if highest.is_time() { seconds } else { 0 });
             progress.marks.entry(feed.sets[set].0.clone()).and_modify(|old| *old = mark.max(*old)).or_insert(mark);
         }
     }

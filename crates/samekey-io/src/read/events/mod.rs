@@ -136,12 +136,9 @@ impl<'a> Flattener<'a> {
                 (operation, Value::Object(source), event.clone(), event)
             }
         };
-        let table = ["schema", "db", "table"].iter().filter_map(|part| source[part].as_str()).collect_vec();
-        let (own, whole) = (
-            table.last().copied().unwrap_or_default(),
-            table.iter().take(1).chain(table.iter().skip(1).last()).join("."),
-        );
-        let is_wanted = |wanted: &String| names::same(wanted, own) || names::same(wanted, &whole);
+        let table = ["db", "schema", "table"].iter().filter_map(|part| source[part].as_str()).collect_vec();
+        let whole = table.join(".");
+        let is_wanted = |wanted: &String| (0..table.len()).any(|start| names::same(wanted, &table[start..].join(".")));
         if operation == "m" || !(self.events.tables.is_empty() || self.events.tables.iter().any(is_wanted)) {
             return Ok(Vec::new());
         }
@@ -192,6 +189,10 @@ impl<'a> Flattener<'a> {
                 old = if old.is_empty() { named(message.key.as_deref()) } else { old };
                 new.clear();
                 records.push(delete(&old));
+            }
+            "c" if given.len() < after.len() && message.link.is_none() => {
+                let cause = "is the new key of a change, and lacks a large value that only the old key has; print the events with their headers";
+                return Err(cause.to_owned());
             }
             "c" | "r" | "u" if !after.is_empty() => {
                 if operation != "u" || old.len() != new.len() || old == new {

@@ -33,13 +33,13 @@ pub(super) fn of(source: &Value, is_read: bool) -> Option<LogPosition> {
         let file = u128::from(file.rsplit('.').next()?.parse::<u32>().ok()?);
         (file * BINLOG_BYTES + number(&source["pos"])?, number(&source["row"]).unwrap_or(0))
     } else {
-        // Transactions are sent in the order of their commits, and each carries the commit before its own.
+        // A row's lock keeps its changes in order. The commit before their own puts them after a snapshot that they span.
         let sequence = source["sequence"]
             .as_str()
             .and_then(|pair| serde_json::from_str(pair).ok())
             .unwrap_or(source["sequence"].clone());
         let own = number(&sequence[1]).or_else(|| number(&source["lsn"]))?;
-        (number(&sequence[0]).filter(|_| !is_read || source["snapshot"] == "incremental").unwrap_or(own), own)
+        (number(&sequence[0]).filter(|_| !is_read || source["snapshot"] == "incremental").unwrap_or(0).max(own), own)
     };
     let is_first = is_read && source["snapshot"] != "incremental";
     Some(LogPosition(major, if is_first { 0 } else { 2 * minor + 1 + u128::from(is_read) }))
