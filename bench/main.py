@@ -13,6 +13,7 @@ from data import WORK
 from databases import DATABASES
 from growth import GROWTH, Figure
 from history import HISTORY
+from identities import IDENTITIES, accuracy, resolve_growth
 from jobs import JOBS, Job, Race
 from sources import SOURCES, source_memory
 
@@ -29,7 +30,8 @@ def figure_row(figure: Figure) -> str:
     limit = (
         "" if figure.limit is None else f"{figure.limit:g} {figure.unit}" + ", missed" * (figure.value > figure.limit)
     )
-    return f"| {figure.name} | {figure.value:.3g} {figure.unit} | {limit} |".replace(" x", "x")
+    value = f"{figure.value:.3g} {figure.unit}" if figure.unit else f"{figure.value:.4f}"
+    return f"| {figure.name} | {value} | {limit} |".replace(" x", "x")
 
 
 def chart(races: list[tuple[Job, Race]]) -> str:
@@ -61,7 +63,8 @@ def main(words: list[str]) -> None:
 
     WORK.mkdir(exist_ok=True)
     peers = ", ".join(
-        f"{name} {version(name)}" for name in ("polars", "deltalake", "duckdb", "desbordante", "dbt-core", "dlt")
+        f"{name} {version(name)}"
+        for name in ("polars", "deltalake", "duckdb", "desbordante", "dbt-core", "dlt", "splink")
     )
     lines = [shown(f"{os.cpu_count()} cores, {platform.machine()} {platform.system()}; {peers}.\n")]
     lines.append(
@@ -70,11 +73,11 @@ def main(words: list[str]) -> None:
         )
     )
     races = []
-    for job in (job for job in JOBS + HISTORY + DATABASES + SOURCES if is_wanted(job.name)):
+    for job in (job for job in JOBS + HISTORY + DATABASES + SOURCES + IDENTITIES if is_wanted(job.name)):
         races.append((job, job.run()))
         lines.append(shown(race_row(*races[-1])))
     lines.append(shown("\n| Measure | Result | Limit |\n|---|--:|---|"))
-    growth = {**GROWTH, "source memory": source_memory}
+    growth = {**GROWTH, "source memory": source_memory, "resolve growth": resolve_growth, "accuracy": accuracy}
     lines += [shown(figure_row(figure)) for name, figures in growth.items() if is_wanted(name) for figure in figures()]
     if words:
         return

@@ -206,6 +206,83 @@ def bare_postgres(url: str, source: str) -> None:
         connection.execute(upsert.encode())
 
 
+def splink_resolve(out: str, source: str, shape: str, thresholds: list[float]) -> float:
+    """Configured by hand for each shape, and trained as its tutorial does. It writes the clusters at each threshold."""
+    import splink.comparison_library as by
+    from splink import DuckDBAPI, Linker, SettingsCreator, block_on
+
+    def exact(column: str) -> Any:
+        return by.ExactMatch(column).configure(term_frequency_adjustments=True)
+
+    def edits(column: str) -> Any:
+        return by.DamerauLevenshteinAtThresholds(column, [1, 2]).configure(term_frequency_adjustments=True)
+
+    def alike(column: str) -> Any:
+        return by.JaroWinklerAtThresholds(column, [0.95, 0.88, 0.8]).configure(term_frequency_adjustments=True)
+
+    started = time.perf_counter()
+    rows = pl.read_csv(source, infer_schema=False).with_columns(pl.exclude("id").str.to_lowercase())
+    names, name = [by.NameComparison("first_name"), by.NameComparison("surname")], pl.col("name")
+    if shape == "names":
+        rows = rows.with_columns(first_name=name.str.extract(r"^(.*) "), surname=name.str.extract(r"(\S+)$"))
+    elif shape == "firms":
+        rows = rows.with_columns(name.str.replace_all(r"\b(the|and|inc|llc|ltd|co)\b|[^\w]", ""))
+        rows = rows.with_columns(start=name.str.head(4), door=pl.col("address").str.head(7))
+    elif shape == "inventors":
+        rows = rows.with_columns(start=pl.col("first_name").str.head(3))
+    comparisons, blocks, training, sure = {
+        "households": (
+            [*names, edits("dob"), edits("email"), edits("phone"), alike("street"), exact("postcode")],
+            [
+                "first_name surname",
+                "surname dob",
+                "first_name dob",
+                "email",
+                "first_name phone",
+                "street first_name",
+                "dob postcode",
+            ],
+            ["first_name surname", "dob postcode"],
+            ["email", "first_name surname dob"],
+        ),
+        "names": (
+            [*names, edits("dob")],
+            ["first_name surname", "dob"],
+            ["first_name surname", "dob"],
+            ["first_name surname dob", "surname dob"],
+        ),
+        "inventors": (
+            [*names, alike("assignee"), exact("city"), exact("patent_class")],
+            ["start surname", "first_name assignee", "surname assignee"],
+            ["first_name surname", "assignee city"],
+            ["start surname assignee"],
+        ),
+        "firms": (
+            [alike("name"), alike("address"), edits("postcode"), edits("phone")],
+            ["name", "start postcode", "door", "phone"],
+            ["name", "phone", "postcode"],
+            ["name postcode", "phone"],
+        ),
+    }[shape]
+
+    def rules(each: list[str]) -> list[Any]:
+        return [block_on(*columns.split()) for columns in each]
+
+    settings = SettingsCreator(
+        "dedupe_only", comparisons, blocking_rules_to_generate_predictions=rules(blocks), unique_id_column_name="id"
+    )
+    linker = Linker(DuckDBAPI().register(rows.to_arrow()), settings, log_level="ERROR")
+    linker.training.estimate_probability_two_random_records_match(rules(sure), recall=0.7)
+    linker.training.estimate_u_using_random_sampling(max_pairs=1e6, seed=1)
+    for rule in rules(training):
+        linker.training.estimate_parameters_using_expectation_maximisation(rule)
+    pairs = linker.inference.predict(threshold_match_probability=min(thresholds))
+    for threshold in thresholds:
+        clusters = linker.clustering.cluster_pairwise_predictions_at_threshold(pairs, threshold)
+        clusters.to_parquet(f"{out}-{threshold}.parquet", overwrite=True)
+    return time.perf_counter() - started
+
+
 def desbordante_keys(source: str) -> None:
     search = desbordante.ucc.algorithms.HPIValid()
     search.load_data(table=(source, ",", True))

@@ -19,7 +19,7 @@ UNCHANGED = "__debezium_unavailable_value"
 def position(system, step):
     """Each crosses a point at which its text would sort wrongly."""
     return {
-        "postgres": {"lsn": 5000 - step, "sequence": json.dumps([str(90 + step), str(5000 - step)])},
+        "postgres": {"lsn": 91 + step, "sequence": json.dumps([str(90 + step), str(91 + step)])},
         "mysql": {"file": f"binlog.{999998 + step // 9}", "pos": 4 + 60 * (step % 9 // 3), "row": step % 3},
         "sqlserver": {"commit_lsn": f"00000027:{step // 2:08x}:0005", "change_lsn": f"00000027:0000:{step:04x}"},
     }[system]
@@ -189,4 +189,26 @@ def test_what_is_no_event_of_this_table_is_named():
     assert "the events of orders and users" in load([event("c", 1, {"id": 7}), other], exit=2)["message"]
     load([event("c", 1, {"id": 7}), other, {"ts_ms": 5}], "--events-of", "orders")
     assert rows("id") == [(7,)]
-    assert "line 2: has no position in its log" in load([other, {"op": "c", "after": {"id": 1}}], exit=2)["message"]
+    assert (
+        "line 2: has no position in its log"
+        in load([other, {"op": "c", "after": {"id": 1}}], exit=2, into="u")["message"]
+    )
+    assert "the events of users and orders" in load([other], exit=2)["message"]
+
+
+def test_the_first_change_after_a_snapshot_outranks_it():
+    read = {**event("r", 0, {"id": 1, "a": "old"}), "source": {"lsn": 1000}}
+    change = {**event("u", 0, {"id": 1, "a": "new"}), "source": {"lsn": 1100, "sequence": '["950","1100"]'}}
+    load([change, read])
+    assert rows("a") == [("new",)]
+
+
+def test_a_key_change_in_a_first_load_keeps_its_large_value():
+    moved = event("c", 2, {"id": 2, "big": UNCHANGED})
+    events = [
+        event("c", 1, {"id": 1, "big": "text"}),
+        as_kcat(event("d", 2, {"id": 1}), {"id": 1}, "__debezium.newkey", {"id": 2}),
+    ]
+    assert "with their headers" in load([*events, moved], exit=2)["message"]
+    load([*events, as_kcat(moved, {"id": 2}, "__debezium.oldkey", {"id": 1})])
+    assert rows("id", "big") == [(2, "text")]

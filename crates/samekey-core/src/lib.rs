@@ -9,6 +9,7 @@ pub mod key;
 pub mod names;
 pub mod plan;
 pub mod report;
+pub mod resolve;
 pub mod rows;
 pub mod rules;
 pub mod schema;

@@ -35,6 +35,12 @@ pub struct State {
     /// For each `--source`, the truncates among its change events.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub truncates: BTreeMap<String, BTreeSet<Truncate>>,
+    /// For each `--source`, the tables that its change events are of.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub events_of: BTreeMap<String, Vec<String>>,
+    /// What `resolve` remembers, if it made the table.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub resolution: Option<serde_json::Value>,
 }
 
 /// What a table has had of a source, by data set.
@@ -116,7 +122,7 @@ impl State {
         let (ours, theirs) = (&self.timeline, &later.timeline);
         (&self.rules, &self.readings, self.issued, declared(self))
             == (&later.rules, &later.readings, later.issued, declared(later))
-            && (&self.entity, &self.truncates) == (&later.entity, &later.truncates)
+            && (&self.entity, &self.truncates, &self.resolution) == (&later.entity, &later.truncates, &later.resolution)
             && (ours.stated, &ours.snapshots) == (theirs.stated, &theirs.snapshots)
     }
 

@@ -25,6 +25,7 @@ mod batch;
 mod catalog;
 mod contract;
 mod documents;
+mod entities;
 mod events;
 mod explain;
 mod master;
@@ -37,10 +38,13 @@ mod verbs;
 
 pub use catalog::Claim;
 pub use contract::contract_schema;
-pub use options::{Check, Dedupe, Delete, Discover, Export, Fetch, Load, Log, Notation, Rekey, Run, Sql, Undo, Vacuum};
+pub use options::{
+    Check, Dedupe, Delete, Discover, Export, Fetch, Load, Log, Notation, Rekey, Resolve, Run, Sql, Undo, Vacuum,
+};
 pub use progress::Progress;
 pub use samekey_core::discover::{Answers, Candidate, Discovery, FoundReference, NearKey, Repeats, TableKeys};
 pub use samekey_core::report::{Code, Counts, Finding, Grade, Report, Share, Status};
+pub use samekey_core::resolve::{Choice, Kind, Preference, Rule};
 pub use samekey_core::rules::{Assignment, Columns, Formula, Keep, Lookup, Reference};
 pub use samekey_core::state::Logged;
 pub use samekey_core::totals::Total;

@@ -11,12 +11,13 @@ use samekey_core::{Error, Result};
 use samekey_io::{Format, Scratch};
 use samekey_sql::Dialect;
 
-use crate::{DataSets, Filter};
+use crate::{DataSets, Filter, Preference, Rule};
 
 const RULES: &str = "Rules, which the table remembers";
 const READING: &str = "Reading";
 const THIS_LOAD: &str = "This load";
 const FETCHING: &str = "Fetching";
+const MATCHING: &str = "Matching and profiles, which the folder remembers";
 const LAYOUT: &str = "Table layout";
 
 /// How to read dates and numbers, where the data does not show it.
@@ -452,6 +453,89 @@ pub struct Rekey {
     /// The most memory to use, such as 1GiB [default: half of what there is]
     #[arg(long, value_name = "SIZE", value_parser = size)]
     pub memory: Option<u64>,
+}
+
+/// The options of [`resolve`](crate::resolve).
+#[derive(Debug, Clone, Default, Args)]
+pub struct Resolve {
+    /// Files, folders or tables. Each is a source, named by its stem or its _source column
+    #[arg(required = true)]
+    pub data: Vec<PathBuf>,
+    /// The folder for the tables records, links and profiles
+    #[arg(long, value_name = "FOLDER")]
+    pub into: PathBuf,
+    /// The columns that identify a record within its source. They are never evidence
+    #[arg(long, value_name = "COLS", value_delimiter = ',')]
+    pub key: Vec<String>,
+    /// The column that says which record is more recent
+    #[arg(long, value_name = "COL")]
+    pub version_by: Option<String>,
+    /// The name of the source, in place of the data's own
+    #[arg(long, value_name = "NAME")]
+    pub source: Option<String>,
+    /// Merge this table's records by the links, as rekey would
+    #[arg(long, value_name = "TABLE")]
+    pub apply: Option<PathBuf>,
+    /// When those merges take effect [default: now]
+    #[arg(long, value_name = "TIME", requires = "apply")]
+    pub at: Option<Moment>,
+    /// Write a page with the weights, the sizes of entities and the doubtful pairs
+    #[arg(long, value_name = "FILE")]
+    pub html: Option<PathBuf>,
+    /// A rule in place of the model, as in email or name:fuzzy,birth_date. Any one suffices
+    #[arg(long = "match", value_name = "RULE", help_heading = MATCHING)]
+    pub rules: Vec<Rule>,
+    /// Use the model.json of another folder, and learn none
+    #[arg(long, value_name = "FILE", conflicts_with = "rules", help_heading = MATCHING)]
+    pub model: Option<PathBuf>,
+    /// Forget the model, --match, --kind, --no-duplicates and --most-shared, and match all records again
+    #[arg(long, help_heading = MATCHING)]
+    pub relearn: bool,
+    /// What a column holds, such as surname, phone, id or ignore
+    #[arg(long = "kind", value_name = "COL=KIND", help_heading = MATCHING)]
+    pub kinds: Vec<Assignment>,
+    /// Take a source's column for one of another name
+    #[arg(long, value_name = "THEIRS=OURS", help_heading = MATCHING)]
+    pub rename: Vec<Assignment>,
+    /// The sources that have each entity at most once
+    #[arg(long, value_name = "SOURCES", value_delimiter = ',', help_heading = MATCHING)]
+    pub no_duplicates: Vec<String>,
+    /// Ignore an email, phone or id that more records share [default: judged by their names]
+    #[arg(long, value_name = "N", help_heading = MATCHING)]
+    pub most_shared: Option<usize>,
+    /// A file with the columns left, right and decision, as in crm|7,shop|12,must-link
+    #[arg(long, value_name = "FILE", help_heading = MATCHING)]
+    pub decisions: Option<PathBuf>,
+    /// A profile's values: frequent (the default), recent or priority. With columns, they come from one record
+    #[arg(long, value_name = "[COLS=]CHOICE", help_heading = MATCHING)]
+    pub prefer: Vec<Preference>,
+    /// The sources, the most trusted first
+    #[arg(long, value_name = "SOURCES", value_delimiter = ',', help_heading = MATCHING)]
+    pub priority: Vec<String>,
+    /// Text that means null, such as NA
+    #[arg(long, value_name = "TEXT", help_heading = READING)]
+    pub null: Vec<String>,
+    /// The encoding of text that is not UTF-8, such as windows-1252
+    #[arg(long, value_name = "NAME", help_heading = READING)]
+    pub encoding: Option<String>,
+    /// How to read dates and numbers
+    #[command(flatten)]
+    pub notation: Notation,
+    /// The data is everything there is: remove the records that it lacks
+    #[arg(long, help_heading = THIS_LOAD)]
+    pub snapshot: bool,
+    /// Limit a snapshot, as in _source=crm
+    #[arg(long, value_name = "COL=VALUE", requires = "snapshot", help_heading = THIS_LOAD)]
+    pub scope: Vec<Assignment>,
+    /// Write nothing unless exactly this many records are removed
+    #[arg(long, value_name = "N", help_heading = THIS_LOAD)]
+    pub expect: Option<u64>,
+    /// Accept one kind of finding, such as personal-key
+    #[arg(long, value_name = "CODE", value_delimiter = ',', help_heading = THIS_LOAD)]
+    pub allow: Vec<Code>,
+    /// Report what would happen, and write nothing
+    #[arg(long, help_heading = THIS_LOAD)]
+    pub dry_run: bool,
 }
 
 /// The options of [`log`](crate::log).

@@ -7,6 +7,7 @@ use samekey_core::store::Store;
 use samekey_core::{Error, Result};
 pub(crate) use samekey_delta::Access;
 use samekey_delta::DeltaTable;
+use samekey_io::{Format, split_sheet};
 use samekey_sql::{Address, Dialect, Purpose, SqlTable};
 
 /// The database that a path names, if it names one.
@@ -135,4 +136,24 @@ pub(crate) fn from_here(path: &Path) -> PathBuf {
             .and_then(|here| Some(path.strip_prefix(here).ok()?.to_owned()))
             .unwrap_or(path.into())
     })
+}
+
+/// The name of a table or a sheet, or of a file without its endings.
+pub(crate) fn stem(path: &Path) -> String {
+    if address(path).is_some() {
+        return name_of(path);
+    }
+    if let Some((_, sheet)) = split_sheet(path) {
+        return sheet.to_owned();
+    }
+    let name = std::path::absolute(path)
+        .ok()
+        .and_then(|path| Some(path.file_name()?.to_string_lossy().into_owned()))
+        .unwrap_or_default();
+    let endings = if Format::of(path).is_none() {
+        0
+    } else {
+        1 + usize::from(Format::of(Path::new(Path::new(&name).file_stem().unwrap_or_default())).is_some())
+    };
+    if name == "-" { "stdin".to_owned() } else { name.rsplitn(endings + 1, '.').last().unwrap_or_default().to_owned() }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch, StringArray};
 use arrow::buffer::BooleanBuffer;
-use arrow::datatypes::{DataType, Fields};
+use arrow::datatypes::{DataType, FieldRef, Fields};
 use itertools::Itertools;
 use samekey_core::Result;
 use samekey_core::rows::{Held, RowSet, Rows, Spool, all, batch, field, select};
@@ -64,6 +64,8 @@ pub struct Chunk {
     constants: Vec<(Option<String>, Profile)>,
     /// Columns of text that stand in for those that were read.
     replaced: Vec<(usize, Arc<dyn Held>, Profile)>,
+    /// The columns that have another name now, as their source has them.
+    renamed: Vec<(usize, FieldRef)>,
     /// For each column that some records lack, the rows that have it. Empty if all have all.
     pub present: Vec<Option<BooleanBuffer>>,
     /// Whether samekey wrote it, as rows that it set aside.
@@ -91,6 +93,7 @@ impl Chunk {
             profiles,
             constants,
             replaced,
+            renamed: Vec::new(),
             present,
             malformed,
             first_line,
@@ -157,6 +160,18 @@ impl Chunk {
         matches!(self.data, Data::Part(..))
     }
 
+    fn own_field(&self, column: usize) -> &FieldRef {
+        self.renamed.iter().find(|(at, _)| *at == column).map_or(&self.fields[column], |(_, own)| own)
+    }
+
+    pub(super) fn rename(&mut self, theirs: &str, ours: &str) {
+        let Some(at) = samekey_core::rows::position(&self.fields, theirs) else { return };
+        let mut fields = self.fields.to_vec();
+        let named = field(ours, fields[at].data_type().clone());
+        self.renamed.push((at, std::mem::replace(&mut fields[at], named)));
+        self.fields = fields.into();
+    }
+
     pub(super) fn add_constant(&mut self, name: &str, value: Option<&str>) {
         let mut profile = Profile::default();
         value.inspect(|value| profile.add_cell(value));
@@ -215,7 +230,7 @@ impl Chunk {
         let mut own = match &self.data {
             Data::Held(held) => select(own.map(|at| held.column(at)).collect::<Result<_>>()?, rows)?,
             Data::Part(source, part) => {
-                source.read(*part, &own.map(|at| self.fields[at].clone()).collect_vec(), rows)?
+                source.read(*part, &own.map(|at| self.own_field(at).clone()).collect_vec(), rows)?
             }
         }
         .into_iter();
@@ -234,7 +249,7 @@ impl Chunk {
     /// See [`Rows::encoded`].
     pub fn encoded(&self, column: usize) -> Result<Option<Box<dyn Any + Send + Sync>>> {
         match &self.data {
-            Data::Part(rows, part) if self.replacement(column).is_none() => rows.encoded(*part, &self.fields[column]),
+            Data::Part(rows, part) if self.replacement(column).is_none() => rows.encoded(*part, self.own_field(column)),
             _ => Ok(None),
         }
     }

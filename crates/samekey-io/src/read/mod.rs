@@ -76,6 +76,16 @@ impl Input {
         Self { name: name.to_owned(), digest: 0, header: None, chunks: Vec::new(), notes: Vec::new() }
     }
 
+    /// Gives a column another name.
+    pub fn rename(&mut self, theirs: &str, ours: &str) {
+        self.header
+            .iter_mut()
+            .flatten()
+            .filter(|name| names::same(name, theirs))
+            .for_each(|name| ours.clone_into(name));
+        self.chunks.iter_mut().for_each(|chunk| chunk.rename(theirs, ours));
+    }
+
     /// Gives one value of a column to all the rows that lack the column.
     pub fn add_constant(&mut self, name: &str, value: Option<&str>) {
         let is_named = |theirs: &String| names::same(theirs, name);

@@ -10,7 +10,7 @@ use std::process::ExitCode;
 use bar::Bar;
 use clap::{CommandFactory, Parser, Subcommand};
 use output::Printer;
-use samekey::{Check, Dedupe, Delete, Discover, Export, Load, Log, Rekey, Run, Sql, Undo, Vacuum};
+use samekey::{Check, Dedupe, Delete, Discover, Export, Load, Log, Rekey, Resolve, Run, Sql, Undo, Vacuum};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -39,6 +39,8 @@ enum Verb {
     Delete(Box<Delete>),
     /// Apply notices that keys have changed, or that two are of one thing
     Rekey(Rekey),
+    /// Find the records that are one entity, and give each entity an id that lasts
+    Resolve(Box<Resolve>),
     /// Keep one whole row for each key: in a clean file, or in the table itself
     Dedupe(Dedupe),
     /// Load every table of a contract, parents first
@@ -121,6 +123,7 @@ fn run(verb: &Verb, printer: Printer) -> ExitCode {
             report.map(|report| printer.report(&report, &options.from, options.rejects.as_deref(), options.dry_run))
         }
         Verb::Rekey(options) => samekey::rekey(options).map(|report| printer.rekeyed(&report, options)),
+        Verb::Resolve(options) => samekey::resolve(options).map(|done| printer.resolved(&done, options)),
         Verb::Sql(options) => samekey::sql(options).map(|script| printer.script(&script)),
         Verb::Log(options) => samekey::log(options).map(|told| printer.told(&told)),
         Verb::Undo(options) => samekey::undo(options).map(|done| printer.undone(&done, options)),

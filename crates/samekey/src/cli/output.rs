@@ -5,8 +5,8 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use samekey::{
-    Checked, Counts, Dedupe, Discover, Discovery, Exported, Finding, Ran, Rekey, Report, Script, Status, Told, Total,
-    Undo, Undone, Vacuumed,
+    Checked, Counts, Dedupe, Discover, Discovery, Exported, Finding, Ran, Rekey, Report, Resolve, Resolved, Script,
+    Status, Told, Total, Undo, Undone, Vacuumed,
 };
 use samekey_core::report::{counted, printable, thousands};
 use serde::Serialize;
@@ -130,6 +130,22 @@ impl Printer {
         })
     }
 
+    pub fn resolved(self, done: &Resolved, options: &Resolve) -> ExitCode {
+        self.end(done, done.status, || self.entities(&options.into.display().to_string(), done, options.dry_run))
+    }
+
+    fn entities(self, name: &str, done: &Resolved, dry_run: bool) {
+        done.message.iter().for_each(|message| tell(&format!("error: {name}: {message}")));
+        explain(&done.findings, &done.notes, done.status, None);
+        for shared in &done.ignored {
+            let (column, records) = (printable(&shared.column), counted(shared.records, "record"));
+            tell(&format!("ignored: {column}={}, which {records} share, such as {}", shared.value, shared.example));
+        }
+        if done.status == Status::Ok || done.records > 0 {
+            self.text(&format!("{name}: {done}{}", rehearsal(dry_run)));
+        }
+    }
+
     pub fn script(self, script: &Script) -> ExitCode {
         if self.json {
             return self.done(script);
@@ -240,6 +256,7 @@ impl Printer {
                 report.message.iter().for_each(|message| tell(&format!("error: {message}")));
                 explain(&report.findings, &report.notes, report.status, Some("its rejects"));
             }
+            ran.resolved.iter().for_each(|(name, done)| self.entities(name, done, dry_run));
             for (name, parent) in &ran.skipped {
                 self.text(&format!("{name}: not tried, since {parent} failed"));
             }

@@ -58,6 +58,9 @@ fn changes(step: &Step) -> Vec<String> {
 }
 
 pub fn in_words(told: &Told) -> String {
+    if !told.reasons.is_empty() {
+        return told.reasons.join("\n");
+    }
     let Some(story) = &told.story else {
         let line = |Step { logged, .. }: &Step| {
             let mut report = Report::default();

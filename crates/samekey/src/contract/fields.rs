@@ -1,5 +1,6 @@
 //! A contract's fields are `load`'s flags, so their names, meanings and schema all come from [`Load`].
 
+use clap::error::ErrorKind;
 use clap::{Arg, ArgAction, Args, Command, FromArgMatches};
 use itertools::Itertools;
 use samekey_core::names::nearest;
@@ -7,10 +8,10 @@ use samekey_core::report::printable;
 use samekey_io::web::{expanded, is_address};
 use serde_json::{Map, Value, json};
 
-use crate::Load;
+use crate::{Load, Resolve};
 
-fn command() -> Command {
-    Load::augment_args(Command::new("load").no_binary_name(true).disable_help_flag(true))
+fn command<Verb: Args>() -> Command {
+    Verb::augment_args(Command::new("load").no_binary_name(true).disable_help_flag(true))
 }
 
 /// The data is the one argument with no flag.
@@ -54,8 +55,8 @@ fn all_expanded(value: &Value) -> Result<Value, String> {
 }
 
 /// A field as command-line words: a flag with each of its values, or the data with no flag.
-pub(super) fn words(field: &str, value: &Value) -> Result<Vec<String>, String> {
-    let command = command();
+pub(super) fn words<Verb: Args>(field: &str, value: &Value) -> Result<Vec<String>, String> {
+    let command = command::<Verb>();
     let known = command.get_arguments().map(name_of).collect_vec();
     let argument =
         command.get_arguments().find(|argument| name_of(argument) == field).ok_or_else(|| unknown(field, &known))?;
@@ -97,6 +98,8 @@ pub(super) fn words(field: &str, value: &Value) -> Result<Vec<String>, String> {
     let words = values.map_err(named)?.into_iter().map(word).collect_vec();
     let others = ["data", "--into=table"].into_iter().filter(|word| field != "into" || !word.starts_with("--"));
     match command.clone().try_get_matches_from(others.map(str::to_owned).chain(words.clone())) {
+        // What it needs may be another field.
+        Err(error) if error.kind() == ErrorKind::MissingRequiredArgument => Ok(words),
         Ok(_) => Ok(words),
         Err(error) => Err(named(match std::error::Error::source(&error) {
             Some(cause) => format!("is wrong: {cause}"),
@@ -105,9 +108,15 @@ pub(super) fn words(field: &str, value: &Value) -> Result<Vec<String>, String> {
     }
 }
 
-pub(super) fn load(words: Vec<String>) -> Result<Load, String> {
-    let matches = command().try_get_matches_from(words).and_then(|matches| Load::from_arg_matches(&matches));
-    matches.map_err(|_| "needs both `from` and `into`".to_owned())
+pub(super) fn options<Verb: Args + FromArgMatches>(words: Vec<String>) -> Result<Verb, String> {
+    let matches = command::<Verb>().try_get_matches_from(words).and_then(|matches| Verb::from_arg_matches(&matches));
+    matches.map_err(|error| match error.get(clap::error::ContextKind::InvalidArg).map(ToString::to_string) {
+        Some(flag) if error.kind() == ErrorKind::ArgumentConflict => {
+            format!("cannot have {flag} beside its other fields")
+        }
+        Some(flag) if !flag.contains("--into") && !flag.contains("<DATA>") => format!("needs {flag}"),
+        _ => "needs both `from` and `into`".to_owned(),
+    })
 }
 
 /// The JSON Schema of `samekey.yml`.
@@ -136,15 +145,17 @@ pub fn contract_schema() -> Value {
         schema["description"] = argument.get_help().map(ToString::to_string).into();
         (name_of(argument).to_owned(), schema)
     };
-    let fields: Map<_, _> = command().get_arguments().map(field).collect();
-    let table =
-        json!({"type": "object", "required": ["from", "into"], "additionalProperties": false, "properties": fields});
+    let [table, step] = [command::<Load>(), command::<Resolve>()].map(|command| {
+        let fields: Map<_, _> = command.get_arguments().map(field).collect();
+        let entry = json!({"type": "object", "required": ["from", "into"], "additionalProperties": false, "properties": fields});
+        json!({"type": "object", "minProperties": 1, "additionalProperties": entry})
+    });
     json!({
         "$schema": "https://json-schema.org/draft/2020-12/schema",
         "title": "samekey contract",
         "type": "object",
-        "required": ["tables"],
+        "minProperties": 1,
         "additionalProperties": false,
-        "properties": {"tables": {"type": "object", "minProperties": 1, "additionalProperties": table}},
+        "properties": {"tables": table, "resolve": step},
     })
 }

@@ -12,12 +12,16 @@ use samekey_core::{Error, Result};
 use serde::Deserialize;
 use serde_saphyr::Spanned;
 
-use crate::Load;
 use crate::source::Values;
 use crate::stores::{is_table, resolved, with_file};
+use crate::{Load, Resolve};
+
+const SECTIONS: [&str; 2] = ["tables", "resolve"];
 
 pub(crate) struct Contract {
     pub entries: Vec<Entry>,
+    /// What is resolved once the tables are loaded.
+    pub resolutions: IndexMap<String, Resolve>,
 }
 
 pub(crate) struct Entry {
@@ -61,30 +65,38 @@ pub(crate) fn parse<T: serde::de::DeserializeOwned>(file: &str, text: &str) -> R
     })
 }
 
+fn section<Verb: clap::Args + clap::FromArgMatches>(
+    entries: &[(Spanned<String>, Lined<serde_json::Value>)],
+    at: &dyn Fn(&Spanned<String>, String) -> Error,
+) -> Result<IndexMap<String, Verb>> {
+    let entry = |(name, Lined(given)): &(Spanned<String>, Lined<serde_json::Value>)| {
+        let words = given
+            .iter()
+            .map(|(field, value)| fields::words::<Verb>(&field.value, value).map_err(|cause| at(field, cause)));
+        let options = fields::options(words.flatten_ok().try_collect()?);
+        Ok((name.value.clone(), options.map_err(|cause| at(name, format!("{} {cause}", name.value)))?))
+    };
+    entries.iter().map(entry).collect()
+}
+
 impl Contract {
     pub fn read(path: &Path) -> Result<Self> {
         let (file, folder) = (&path.display().to_string(), path.parent().unwrap_or(Path::new("")));
         let text = std::fs::read_to_string(path).map_err(Error::io("read", path))?;
         let at = |name: &Spanned<String>, cause: String| Error::unreadable(file, Some(name.referenced.line()), cause);
-        if let Some((name, _)) =
-            parse::<Lined<serde::de::IgnoredAny>>(file, &text)?.0.iter().find(|(name, _)| name.value != "tables")
-        {
-            return Err(at(name, fields::unknown(&name.value, &["tables"])));
-        }
-        let tables = parse::<Lined<Lined<Lined<serde_json::Value>>>>(file, &text)?
+        if let Some((name, _)) = parse::<Lined<serde::de::IgnoredAny>>(file, &text)?
             .0
-            .into_iter()
-            .flat_map(|(_, tables)| tables.0)
-            .collect_vec();
-        let mut loads = IndexMap::new();
-        for (name, Lined(given)) in &tables {
-            let words =
-                given.iter().map(|(field, value)| fields::words(&field.value, value).map_err(|cause| at(field, cause)));
-            let load = fields::load(words.flatten_ok().try_collect()?)
-                .map_err(|cause| at(name, format!("{} {cause}", name.value)))?;
-            loads.insert(name.value.clone(), load);
+            .iter()
+            .find(|(name, _)| !SECTIONS.contains(&name.value.as_str()))
+        {
+            return Err(at(name, fields::unknown(&name.value, &SECTIONS)));
         }
-        if loads.is_empty() {
+        let (mut tables, mut steps) = (Vec::new(), Vec::new());
+        for (section, Lined(entries)) in parse::<Lined<Lined<Lined<serde_json::Value>>>>(file, &text)?.0 {
+            if section.value == SECTIONS[0] { &mut tables } else { &mut steps }.extend(entries);
+        }
+        let (loads, mut resolutions) = (section::<Load>(&tables, &at)?, section::<Resolve>(&steps, &at)?);
+        if loads.is_empty() && resolutions.is_empty() {
             return Err(Error::unreadable(
                 file,
                 None,
@@ -137,13 +149,27 @@ impl Contract {
             }
             entries.push(Entry { name: name.value.clone(), table: resolved(&load.into), load });
         }
-        Ok(Self { entries })
+        for step in resolutions.values_mut() {
+            for path in step.data.iter_mut().chain(&mut step.apply) {
+                *path = beside(path.to_str().and_then(|name| loads.get(name)).map_or(path, |table| &table.into));
+            }
+            for path in
+                [&mut step.html, &mut step.model, &mut step.decisions].into_iter().flatten().chain([&mut step.into])
+            {
+                *path = beside(path);
+            }
+        }
+        Ok(Self { entries, resolutions })
     }
 
     /// Leaves the tables that `only` names, as in `orders` or `orders:region=eu`, each with just those data sets.
     pub fn narrow(&mut self, only: &[String]) -> Result<()> {
         let mut named = Vec::new();
-        for given in only {
+        self.resolutions.retain(|name, _| only.is_empty() || only.contains(name));
+        let is_table = |given: &&String| {
+            !self.resolutions.contains_key(*given) || self.entries.iter().any(|entry| entry.name == **given)
+        };
+        for given in only.iter().filter(is_table).collect_vec() {
             let known = self.entries.iter().map(|entry| entry.name.clone()).collect_vec();
             let (name, sets) = given.split_once(':').filter(|_| !known.contains(given)).unwrap_or((given, ""));
             let unknown =

@@ -1,13 +1,15 @@
-//! What a discovery is written as: a contract, dbt tests, or a page.
+//! What a discovery or a resolution is written as: a contract, dbt tests, or a page.
 
 mod contract;
 mod dbt;
 mod diagram;
 mod page;
+mod review;
 
 pub(crate) use contract::contract;
 pub(crate) use dbt::dbt_tests;
 pub(crate) use page::page;
+pub(crate) use review::{Pair, Review, review};
 
 /// Text as a YAML scalar, in quotes unless no parser could take it for anything else.
 fn yaml(text: &str) -> String {

@@ -20,13 +20,9 @@ pub(crate) fn page(found: &Discovery) -> String {
         [child, parent, thousands(reference.orphans), format!("{}{advice}", reference.reason)]
     });
     format!(
-        "<!doctype html>\n<html lang=\"en\">\n<meta charset=\"utf-8\">\n\
-         <meta name=\"viewport\" content=\"width=device-width, initial-scale=1\">\n\
-         <meta http-equiv=\"Content-Security-Policy\" content=\"default-src 'none'; style-src 'unsafe-inline'\">\n\
-         <title>Keys and references</title>\n<style>\n{}</style>\n<h1>Keys and references</h1>\n\
-         <p>{} and {}. Keys are underlined. An arrow leads from a child to its parent, and is dashed if there are orphans.</p>\n\
+        "{}<p>{} and {}. Keys are underlined. An arrow leads from a child to its parent, and is dashed if there are orphans.</p>\n\
          {}<figure>{}</figure>\n{}{}</html>\n",
-        include_str!("page.css"),
+        head("Keys and references"),
         counted(found.tables.len() as u64, "table"),
         counted(found.references.len() as u64, "reference"),
         notes(&found.notes),
@@ -36,12 +32,26 @@ pub(crate) fn page(found: &Discovery) -> String {
     )
 }
 
-fn notes(notes: &[String]) -> String {
+pub(super) fn head(title: &str) -> String {
+    format!(
+        "<!doctype html>\n<html lang=\"en\">\n<meta charset=\"utf-8\">\n\
+         <meta name=\"viewport\" content=\"width=device-width, initial-scale=1\">\n\
+         <meta http-equiv=\"Content-Security-Policy\" content=\"default-src 'none'; style-src 'unsafe-inline'\">\n\
+         <title>{title}</title>\n<style>\n{}</style>\n<h1>{title}</h1>\n",
+        include_str!("page.css"),
+    )
+}
+
+pub(super) fn notes(notes: &[String]) -> String {
     notes.iter().map(|note| format!("<p class=\"note\">{}</p>\n", escaped(note))).collect()
 }
 
 /// A table of plain text, or nothing if it has no rows.
-fn grid<const N: usize>(caption: &str, header: [&str; N], rows: impl Iterator<Item = [String; N]>) -> String {
+pub(super) fn grid<const N: usize>(
+    caption: &str,
+    header: [&str; N],
+    rows: impl Iterator<Item = [String; N]>,
+) -> String {
     let rows = rows
         .map(|cells| format!("<tr>{}</tr>\n", cells.iter().map(|cell| format!("<td>{}</td>", escaped(cell))).join("")))
         .join("");

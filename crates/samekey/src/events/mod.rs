@@ -8,6 +8,7 @@ use std::sync::{Arc, PoisonError};
 use arrow::datatypes::DataType;
 use itertools::Itertools;
 use samekey_core::report::{Code, Report, Status, counted, listed, printable};
+use samekey_core::rows::all;
 use samekey_core::rules::{Assignment, Keep, SOURCE};
 use samekey_core::state::Truncate;
 use samekey_core::store::Store;
@@ -127,25 +128,34 @@ impl Loader<'_> {
     ) -> Result<Report> {
         let Some(events) = events else { return self.load(inputs, table) };
         let found = std::mem::take(&mut *events.found.lock().unwrap_or_else(PoisonError::into_inner));
-        if found.tables.len() > 1 && self.options.events_of.is_empty() {
-            let tables = listed(found.tables.iter().take(6).map(|table| printable(table)));
+        let source = self.options.source.as_deref().unwrap_or_default().trim();
+        let known = table.state().and_then(|state| state.events_of.get(source)).cloned().unwrap_or_default();
+        let all = found.tables.iter().chain(&known).unique().collect_vec();
+        if all.len() > known.len().max(1) && self.options.events_of.is_empty() {
+            let tables = listed(all.iter().take(6).map(|table| printable(table)));
             return Err(Error::unreadable(
                 &inputs[0].name,
                 None,
-                format!("has the events of {tables}; name those for this table with --events-of"),
+                format!("would give one table the events of {tables}; name those for this table with --events-of"),
             ));
         }
         let rules = state_after(self.options, &*table)?.0.rules;
+        let options = &Load { events_of: all.into_iter().cloned().collect(), ..self.options.clone() };
         let (has_notices, is_there) =
             (!found.notices.is_empty() && (rules.has_durable_keys() || found.needs_notices), table.fields().is_some());
-        let (loader, mut table, mut notes) = (Loader { truncates: Some(&found.truncates), ..*self }, table, Vec::new());
+        let (loader, mut table, mut notes) =
+            (Loader { options, truncates: Some(&found.truncates), ..*self }, table, Vec::new());
         let notices = found.notices.iter().join("\n");
-        if has_notices && is_there && !self.options.dry_run {
+        let is_early = is_there || (found.needs_notices && !rules.keeps_history());
+        if has_notices && is_early && !self.options.dry_run {
             // A deleted record cannot be renamed, so notices come first, but only once the events are known to load.
             let rehearsal =
                 Loader { options: &Load { dry_run: true, ..self.options.clone() }, ..loader }.load(inputs, table)?;
             if rehearsal.status != Status::Ok {
                 return Ok(rehearsal);
+            }
+            if !is_there {
+                loader.make_table(inputs)?;
             }
             notes.extend(self.rekey(&notices)?);
             table = self.open(0)?;
@@ -154,7 +164,7 @@ impl Loader<'_> {
         if has_notices && !is_there && rules.keeps_history() && report.status == Status::Ok && !self.options.dry_run {
             notes.extend(self.rekey(&notices)?);
         }
-        let encoded = "these events have no schema, so any decimal, date or time in them is stored as it was encoded, unless --type names its column";
+        let encoded = "these events have no schema, so any decimal, date or time in them is stored as it was encoded; --type decodes a decimal or a date";
         notes.extend((found.lacks_schema && !is_there).then(|| encoded.to_owned()));
         notes.extend((!found.truncates.is_empty()).then(|| {
             format!("{} read as a delete of each key before it", counted(found.truncates.len() as u64, "truncate"))
@@ -162,6 +172,33 @@ impl Loader<'_> {
         report.notes.extend(notes);
         report.findings.iter_mut().for_each(|finding| finding.suggestion = without_own_rules(&finding.suggestion));
         Ok(report)
+    }
+
+    /// Loads the inputs' columns and none of their rows, so that there is a table to take notices.
+    fn make_table(&self, inputs: &mut Vec<Input>) -> Result<()> {
+        let chunks = inputs.iter_mut().flat_map(|input| &mut input.chunks);
+        let excluded = chunks
+            .map(|chunk| (all(chunk.size()), chunk))
+            .map(|(all, chunk)| std::mem::replace(&mut chunk.excluded, all))
+            .collect_vec();
+        inputs.iter_mut().for_each(|input| input.digest = !input.digest);
+        let names = inputs[0]
+            .chunks
+            .iter()
+            .flat_map(|chunk| &chunk.fields)
+            .map(|field| field.name().clone())
+            .unique()
+            .collect();
+        let header = inputs[0].header.replace(names);
+        let made = Loader { feed: None, truncates: None, ..*self }.load(inputs, self.open(0)?);
+        inputs.iter_mut().for_each(|input| input.digest = !input.digest);
+        inputs
+            .iter_mut()
+            .flat_map(|input| &mut input.chunks)
+            .zip(excluded)
+            .for_each(|(chunk, own)| chunk.excluded = own);
+        inputs[0].header = header;
+        made.map(drop)
     }
 
     /// Applies the key changes, and says so if they cannot be.

@@ -214,7 +214,8 @@ pub(super) fn prove_table(run: &Run<'_>, outcome: &Outcome) -> Result<Vec<Breach
     }
     let uniques = run.rules().unique.iter().map(|unique| (unique.0.clone(), true));
     let rules = run.rules();
-    let is_merged = run.store.notices().parts() > 0 || rules.keeps_versions();
+    let is_merged =
+        run.store.notices().parts() > 0 || run.job.verb == crate::verbs::Verb::Rekey || rules.keeps_versions();
     let ids = (rules.durable && !is_merged).then(|| vec![DURABLE_KEY.to_owned()]);
     let identities = [rules.identity()].into_iter().chain(ids).filter(|_| !rules.keeps_history());
     for (names, nulls_differ) in identities.map(|names| (names, false)).chain(uniques) {

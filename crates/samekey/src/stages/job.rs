@@ -40,6 +40,8 @@ pub(crate) struct Job<'a> {
     /// The state of the table that a check proves by its own rules.
     pub audited: Option<&'a State>,
     pub upload: Option<&'a Upload>,
+    /// What `resolve` has the table remember.
+    pub resolution: Option<&'a serde_json::Value>,
     pub feed: Option<&'a Feed>,
     /// Those among its change events.
     pub truncates: Option<&'a BTreeSet<Truncate>>,
@@ -96,6 +98,7 @@ impl<'a> Job<'a> {
             now: system_time(),
             audited: None,
             upload: None,
+            resolution: None,
             feed: None,
             truncates: None,
         }

@@ -25,6 +25,11 @@ pub(super) fn run<'a>(job: &'a Job<'a>, store: &'a dyn Store) -> Result<(Run<'a>
     if job.verb == Verb::Placeholders {
         (state.has_placeholders, reading) = (true, Reading::default());
     }
+    if job.truncates.is_some() && !job.options.events_of.is_empty() {
+        let source = job.options.source.as_deref().unwrap_or_default().trim();
+        state.events_of.insert(source.to_owned(), job.options.events_of.clone());
+    }
+    state.resolution = job.resolution.cloned().or(state.resolution);
     state.entity = job.upload.map(|upload| upload.entity.clone()).or(state.entity);
     if let Some(truncates) = job.truncates.filter(|truncates| !truncates.is_empty()) {
         let source = options.source.as_deref().unwrap_or_default().trim();

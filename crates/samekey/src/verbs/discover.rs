@@ -8,11 +8,11 @@ use samekey_core::rows::{Rows, Spool};
 use samekey_core::{Error, Result, names};
 use samekey_io::workbook::Workbook;
 use samekey_io::write::Output;
-use samekey_io::{Format, Location, is_delta_table, is_pattern, split_sheet};
+use samekey_io::{Format, Location, is_delta_table, is_pattern};
 
 use crate::batch::{Dataset, Manner, locations, with_dataset};
 use crate::options::scratch;
-use crate::stores::{address, name_of};
+use crate::stores::{address, stem};
 use crate::{Discover, documents};
 use samekey_sql::Database;
 
@@ -95,25 +95,6 @@ fn tables_under(path: &Path) -> Result<Vec<PathBuf>> {
         return Ok(vec![path.into()]);
     }
     inside.iter().map(|path| tables_under(path)).flatten_ok().collect()
-}
-
-fn stem(path: &Path) -> String {
-    if address(path).is_some() {
-        return name_of(path);
-    }
-    if let Some((_, sheet)) = split_sheet(path) {
-        return sheet.to_owned();
-    }
-    let name = std::path::absolute(path)
-        .ok()
-        .and_then(|path| Some(path.file_name()?.to_string_lossy().into_owned()))
-        .unwrap_or_default();
-    let endings = if Format::of(path).is_none() {
-        0
-    } else {
-        1 + usize::from(Format::of(Path::new(Path::new(&name).file_stem().unwrap_or_default())).is_some())
-    };
-    if name == "-" { "stdin".to_owned() } else { name.rsplitn(endings + 1, '.').last().unwrap_or_default().to_owned() }
 }
 
 fn read_tables(

@@ -107,7 +107,9 @@ fn shown(options: &Export, dataset: Dataset<'_>) -> Vec<FieldRef> {
 }
 
 fn retired(table: &Path, fields: &[FieldRef], spool: &dyn Spool) -> Result<Spooled> {
+    let table = open(table, Access::Read)?;
+    let resolved = crate::entities::Memory::of(&*table)?.unwrap_or_default().register.retired;
     let (retired, survivors): (Vec<i64>, Vec<i64>) =
-        Notices::retired(open(table, Access::Read)?.notices())?.into_iter().unzip();
+        Notices::retired(table.notices())?.into_iter().chain(resolved).unzip();
     spooled(fields, &[retired, survivors].map(|ids| Arc::new(Int64Array::from(ids)) as ArrayRef), spool)
 }

@@ -40,6 +40,9 @@ pub struct Told {
     /// What is known of the key, if one was given.
     #[serde(flatten)]
     pub story: Option<Story>,
+    /// In a folder of entities, why the record is where it is.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub reasons: Vec<String>,
     /// What could not be told.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub notes: Vec<String>,
@@ -88,6 +91,11 @@ pub struct KeyChange {
 
 /// Lists a table's writes with their inputs and counts, or tells one record's story across its key changes.
 pub fn log(options: &Log) -> Result<Told> {
+    if let Some(asked) = &options.key
+        && let Some(reasons) = crate::entities::reasons(&options.table, asked, options.source.as_deref())?
+    {
+        return Ok(Told { reasons, ..Told::default() });
+    }
     let store = open(&options.table, Access::Read)?;
     let (mut told, log) = (Told::default(), store.log()?);
     let Some(asked) = &options.key else {

@@ -5,7 +5,7 @@ use samekey_core::Result;
 use samekey_core::report::{Code, Report, Status};
 use serde::Serialize;
 
-use super::{Verb, check, load};
+use super::{Resolved, Verb, check, load, resolve};
 use crate::contract::{Contract, Entry};
 use crate::{Check, Progress, Run};
 
@@ -18,6 +18,9 @@ pub struct Ran {
     pub status: Status,
     /// Each table that was tried, in the order of loading.
     pub tables: IndexMap<String, Report>,
+    /// Each step of `resolve` that was tried.
+    #[serde(skip_serializing_if = "IndexMap::is_empty")]
+    pub resolved: IndexMap<String, Resolved>,
     /// The tables that were not tried, each with its parent that failed.
     #[serde(skip_serializing_if = "IndexMap::is_empty")]
     pub skipped: IndexMap<String, String>,
@@ -66,7 +69,32 @@ pub fn run_with_progress(options: &Run, progress: &dyn Progress) -> Result<Ran> 
             failed.extend(group.iter().map(|entry| entry.name.as_str()));
         }
     }
-    ran.status = ran.tables.values().map(|report| report.status).max().unwrap_or_default();
+    for (name, step) in &contract.resolutions {
+        let is_used = |entry: &&Entry| {
+            step.data.iter().chain(&step.apply).any(|path| crate::stores::resolved(path) == entry.table)
+        };
+        let used = || contract.entries.iter().filter(is_used);
+        if let Some(parent) = used().find(|entry| ran.has_failed(&entry.name) || failed.contains(&entry.name.as_str()))
+        {
+            ran.skipped.insert(name.clone(), parent.name.clone());
+            continue;
+        }
+        let done = match options.dry_run && used().next().is_some() {
+            true => Ok(Resolved {
+                notes: vec![format!("a dry run does not try {name}, whose tables it has not loaded")],
+                ..Resolved::default()
+            }),
+            false => resolve(&crate::Resolve { dry_run: options.dry_run || step.dry_run, ..step.clone() }),
+        };
+        let failure = |error: crate::Error| Resolved {
+            status: Status::Error,
+            message: Some(error.to_string()),
+            ..Resolved::default()
+        };
+        ran.resolved.insert(name.clone(), done.unwrap_or_else(failure));
+    }
+    let statuses = ran.tables.values().map(|report| report.status).chain(ran.resolved.values().map(|done| done.status));
+    ran.status = statuses.max().unwrap_or_default();
     Ok(ran)
 }
 
