@@ -52,7 +52,7 @@ def accuracy() -> Iterator[Figure]:
     for shape in MADE_UP["SHAPES"]:
         file, truth = made(shape, 20_000)
         resolve(file, fresh("entities"))
-        peer("splink_resolve", fresh("clusters"), file, shape, THRESHOLDS)
+        peer("splink_resolve", fresh("clusters"), file, shape, THRESHOLDS, 1e7)
         theirs = max(their_f1(truth, threshold) for threshold in THRESHOLDS)
         yield Figure(f"F1 of resolve on {shape}, where Splink's is {theirs:.4f}", our_f1(truth), "")
 

@@ -206,7 +206,7 @@ def bare_postgres(url: str, source: str) -> None:
         connection.execute(upsert.encode())
 
 
-def splink_resolve(out: str, source: str, shape: str, thresholds: list[float]) -> float:
+def splink_resolve(out: str, source: str, shape: str, thresholds: list[float], pairs_drawn: float = 1e6) -> float:
     """Configured by hand for each shape, and trained as its tutorial does. It writes the clusters at each threshold."""
     import splink.comparison_library as by
     from splink import DuckDBAPI, Linker, SettingsCreator, block_on
@@ -273,7 +273,7 @@ def splink_resolve(out: str, source: str, shape: str, thresholds: list[float]) -
     )
     linker = Linker(DuckDBAPI().register(rows.to_arrow()), settings, log_level="ERROR")
     linker.training.estimate_probability_two_random_records_match(rules(sure), recall=0.7)
-    linker.training.estimate_u_using_random_sampling(max_pairs=1e6, seed=1)
+    linker.training.estimate_u_using_random_sampling(max_pairs=pairs_drawn, seed=1)
     for rule in rules(training):
         linker.training.estimate_parameters_using_expectation_maximisation(rule)
     pairs = linker.inference.predict(threshold_match_probability=min(thresholds))

@@ -75,7 +75,9 @@ def from_api(url: str) -> Cost:
 
 def compared(ours: Cost, name: str, theirs: Cost) -> Race:
     runs: Path = data.WORK / "runs"
-    check_same(runs / "ours", runs / "theirs" / "shop" / "orders")
+    rows = pl.scan_delta(str(runs / "theirs" / "shop" / "orders"))
+    rows.drop("_dlt_id", "_dlt_load_id", strict=False).sink_parquet(runs / "theirs.parquet")
+    check_same(runs / "ours", runs / "theirs.parquet")
     return Race(ours, name, theirs)
 
 

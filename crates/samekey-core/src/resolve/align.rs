@@ -10,6 +10,9 @@ use crate::names;
 
 /// The least share of the smaller set of values that two columns of no telling kind must have in common.
 const LEAST_SHARED: f64 = 0.3;
+/// Words that say that a column is about someone else.
+const OTHERS: &str =
+    "manager spouse partner parent mother father guardian emergency agent rep referrer owner assistant";
 
 /// Pairs of positions in `theirs` and `ours`, each used at most once.
 pub fn align(theirs: &[Column], ours: &[Column]) -> Vec<(usize, usize)> {
@@ -41,7 +44,9 @@ pub fn align(theirs: &[Column], ours: &[Column]) -> Vec<(usize, usize)> {
             + f64::from(is_by_kind)
             + 2.0 * f64::from(is_by_name)
             + names::likeness(&theirs[a].name, &ours[b].name) / 100.0;
-        (is_by_kind || is_by_values || is_by_name).then_some((merit, a, b))
+        let is_anothers = |column: &Column| names::has_word(&column.name, OTHERS);
+        (((is_by_kind || is_by_values) && is_anothers(&theirs[a]) == is_anothers(&ours[b])) || is_by_name)
+            .then_some((merit, a, b))
     };
     let mut pairs = Vec::<(usize, usize)>::new();
     for (_, a, b) in

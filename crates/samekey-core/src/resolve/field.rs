@@ -4,10 +4,11 @@ use arrow::array::StringArray;
 use foldhash::HashMap;
 use indexmap::IndexSet;
 use itertools::Itertools;
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::Kind;
 use super::compare::{self, Letters, Level, Word};
-use super::normal::{is_day_first, is_placeholder, normal, plain};
+use super::normal::{is_placeholder, normal, plain};
 use super::words::is_title;
 
 /// In place of a value's number, for a blank.
@@ -62,9 +63,8 @@ pub struct Ignored {
 
 impl Field {
     pub fn new(name: &str, kind: Kind, column: &StringArray, is_exact: bool) -> Self {
-        let is_day_first = matches!(kind, Kind::BirthDate | Kind::Date) && is_day_first(column.iter().flatten());
         let (mut texts, mut known) = (Texts::default(), HashMap::<&str, u32>::default());
-        let mut number = |raw: &str| match normal(raw, kind, is_day_first) {
+        let mut number = |raw: &str| match normal(raw, kind) {
             normal if normal.is_empty() => BLANK,
             normal => texts.insert_full(if is_exact { raw.trim().into() } else { normal.into() }).0 as u32,
         };
@@ -173,12 +173,7 @@ impl Field {
             let named =
                 names.iter().flat_map(|names| records.iter().map(|&record| plain(names.value(record as usize))));
             let start = |name: String| {
-                name.split(' ')
-                    .find(|word| !is_title(word))?
-                    .chars()
-                    .take(3)
-                    .map(u64::from)
-                    .reduce(|start, letter| start << 21 | letter)
+                name.split(' ').find(|word| !word.is_empty() && !is_title(word)).map(|word| xxh3_64(word.as_bytes()))
             };
             let starts =
                 named.filter_map(start).sorted_unstable().dedup_with_count().map(|(count, _)| count).collect_vec();

@@ -79,7 +79,8 @@ fn expect(scorer: &Scorer, observed: &[Observed]) -> ([f64; 4], Vec<[Tally; 4]>)
         let (mut sizes, mut tallies) = nothing();
         for Observed { pattern, pairs, is_candidate } in some {
             let mut odds = scorer.odds(pattern);
-            odds[0] *= f64::from(*is_candidate);
+            // One drawn pair may stand for a million, and so would swamp the two small classes.
+            odds[..2].iter_mut().for_each(|odds| *odds *= f64::from(*is_candidate));
             let each = pairs / (1.0 + odds.iter().sum::<f64>());
             (0..4).for_each(|class| sizes[class] += odds[class] * each);
             for (tally, cell) in tallies.iter_mut().zip(pattern).filter(|(_, cell)| cell.level != Level::Blank) {
@@ -131,7 +132,11 @@ pub(super) fn learn(evidence: &Evidence, candidates: &[(u32, u32)]) -> Model {
     let model = |sizes: [f64; 4], tallies: &[[Tally; 4]]| {
         let columns = evidence.fields.iter().zip(tallies).zip(&chances).map(|((field, tallies), chance)| {
             let learned = classes.iter().filter_map(|&class| {
-                let most = if class == Class::Match { most_different(field.kind, has_people) } else { 1.0 };
+                let most = match (class, field.kind) {
+                    (Class::Match, kind) => most_different(kind, has_people),
+                    (Class::Household, Kind::Address) => 0.1,
+                    _ => 1.0,
+                };
                 Some((class, shares(tallies[class as usize], first_guess(class, field.kind, has_people)?, most)))
             });
             Weights { column: field.name.clone(), kind: field.kind, chance: chance.clone(), classes: learned.collect() }
@@ -146,8 +151,21 @@ pub(super) fn learn(evidence: &Evidence, candidates: &[(u32, u32)]) -> Model {
         Model { records, shares: classes.iter().filter(is_used).map(share).collect(), columns }
     };
     let first = model([records as f64 / 4.0; 4], &vec![[[0.0; LEVELS]; 4]; evidence.fields.len()]);
-    (0..ROUNDS).fold(first, |last, _| {
-        let (sizes, tallies) = expect(&Scorer::new(&last, evidence), &observed);
-        model(sizes, &tallies)
-    })
+    let fit = |learns_households: bool| {
+        (0..ROUNDS).fold(first.clone(), |last, _| {
+            let (sizes, mut tallies) = expect(&Scorer::new(&last, evidence), &observed);
+            tallies
+                .iter_mut()
+                .filter(|_| !learns_households)
+                .for_each(|tally| tally[Class::Household as usize] = [0.0; LEVELS]);
+            model(sizes, &tallies)
+        })
+    };
+    // If matches differ in all that is an entity's own as often as they may, they have taken the households' place.
+    let is_at_limit = |column: &Weights| {
+        column.classes[&Class::Match][&Level::Different] > 0.99 * most_different(column.kind, has_people)
+    };
+    let free = fit(true);
+    let is_usurped = has_own && free.columns.iter().filter(|column| is_own(column.kind, has_people)).all(is_at_limit);
+    if is_usurped { fit(false) } else { free }
 }

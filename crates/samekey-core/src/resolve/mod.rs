@@ -12,6 +12,7 @@ mod field;
 mod ids;
 mod kind;
 mod learn;
+mod marks;
 mod model;
 mod normal;
 mod profile;
@@ -30,6 +31,7 @@ use foldhash::{HashMap, HashSet};
 pub use ids::{Numbered, Register};
 use itertools::Itertools;
 pub use kind::Kind;
+use marks::Marks;
 use model::Scorer;
 pub use model::{Class, Model, Shares, Weights};
 pub use profile::{Choice, Preference, Standing};
@@ -42,6 +44,8 @@ const DOUBT: f32 = 5.0;
 const REACH: f32 = 12.0;
 /// Two groups are joined unless the pairs across them score this far below even odds, on average.
 const DISSENT: f32 = 8.0;
+/// The score of a pair that looks like a match and may not be one: low enough not to link, and high enough to be shown.
+const BARRED: f32 = -1.0;
 const MOST_DOUBTFUL: usize = 50;
 
 /// One column of all the records.
@@ -53,6 +57,27 @@ pub struct Column {
     pub kind: Kind,
     /// Its values.
     pub values: StringArray,
+}
+
+impl Column {
+    /// With its dates spelled one way, by the order of day and month that each of the `sources` shows.
+    #[must_use]
+    pub fn with_settled_dates(self, sources: &StringArray) -> Self {
+        let is_doubtful = |text: &&str| text.bytes().take(3).any(|byte| b"/.-".contains(&byte));
+        if !matches!(self.kind, Kind::BirthDate | Kind::Date)
+            || !self.values.iter().flatten().any(|text| is_doubtful(&text))
+        {
+            return self;
+        }
+        let dated = sources.iter().zip(&self.values).collect_vec();
+        let values = dated.chunk_by(|a, b| a.0 == b.0).flat_map(|source| {
+            let is_day_first = normal::is_day_first(source.iter().filter_map(|(_, text)| *text));
+            source.iter().map(move |(_, text)| {
+                text.map(|text| normal::date(text, is_day_first).unwrap_or_else(|| text.to_owned()))
+            })
+        });
+        Self { values: values.collect_vec().into(), ..self }
+    }
 }
 
 /// Some records, and what is known of them.
@@ -113,6 +138,12 @@ impl Problem<'_> {
             .iter()
             .positions(|is_open| *is_open)
             .chain(spoiled.flat_map(|ignored| &ignored.records).map(|&record| record as usize));
+        let decided = self
+            .must
+            .iter()
+            .map(|&(a, b)| [a as usize, b as usize])
+            .filter(|ends| ends.iter().any(|&end| self.is_open[end]));
+        let open = open.chain(decided.flatten());
         let (opened, mut leaders) =
             (open.filter_map(|record| self.before[record]).collect::<HashSet<i64>>(), HashMap::default());
         let place = |(record, id): (u32, &Option<i64>)| match id.filter(|id| !opened.contains(id)) {
@@ -157,8 +188,14 @@ impl Problem<'_> {
         let mut pairs = blocking::candidates(&evidence, &is_open);
         let model = self.model.cloned().unwrap_or_else(|| learn::learn(&evidence, &pairs));
         let scorer = Scorer::new(&model, &evidence);
+        let marks = Marks::of_each(self.columns, self.before.len());
+        let clash = |&(a, b): &(u32, u32)| marks[a as usize].clash(marks[b as usize]);
         let mut round = |evidence: &Evidence| {
-            let score = |pair| scorer.score(&evidence.pattern(pair));
+            let score = |pair| {
+                let pattern = evidence.pattern(pair);
+                let score = scorer.score(&pattern);
+                if score > BARRED && (clash(&pair) || !scorer.may_link(evidence, &pattern)) { BARRED } else { score }
+            };
             let edge = |&pair: &(u32, u32)| {
                 Some(score(pair)).filter(|score| *score > -REACH).map(|score| Edge {
                     pair,
@@ -170,7 +207,8 @@ impl Problem<'_> {
             let edges: Vec<Edge> = pairs.par_iter().filter_map(edge).collect();
             pairs = edges.iter().map(|edge| edge.pair).collect();
             let judge = |across: &[(u32, u32)]| {
-                across.iter().map(|&pair| score(pair).min(2.0 * DOUBT) + DISSENT).sum::<f32>() > 0.0
+                !across.iter().any(clash)
+                    && across.iter().map(|&pair| score(pair).min(2.0 * DOUBT) + DISSENT).sum::<f32>() > 0.0
             };
             (self.group(start.clone(), edges.iter().filter(|edge| edge.score > 0.0).copied().collect(), &judge), edges)
         };

@@ -9,6 +9,10 @@ use super::{Kind, Level};
 /// The levels that are evidence: all but [`Level::Blank`].
 pub(super) const LEVELS: usize = 6;
 
+/// Just above the first guess of how often a match has another id, so that only evidence gets past it.
+const SELDOM: f64 = 0.025;
+const MANY_MATCHES: f64 = 100.0;
+
 /// What two records can be to each other, apart from strangers.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -79,6 +83,8 @@ impl Model {
 pub(super) struct Scorer {
     pub priors: [f64; 4],
     pub fields: Vec<FieldBits>,
+    /// Whether it was learned from enough matches to say how often their ids differ.
+    is_seasoned: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -116,7 +122,12 @@ impl Scorer {
             Class::ALL.map(|class| model.shares.get(&class).map_or(f64::NEG_INFINITY, |share| share.log2()));
         // Matches grow with the records, and pairs with their square.
         priors[0] = (priors[0] + (model.records as f64 / evidence.records.max(1) as f64).log2()).min(-1.0);
-        Self { priors, fields: evidence.fields.iter().map(|own| field(&own.name)).collect() }
+        let matches = model.shares.get(&Class::Match).map_or(0.0, |share| share * (model.records as f64).powi(2) / 2.0);
+        Self {
+            is_seasoned: matches >= MANY_MATCHES,
+            priors,
+            fields: evidence.fields.iter().map(|own| field(&own.name)).collect(),
+        }
     }
 
     /// The odds of each class against strangers.
@@ -129,6 +140,22 @@ impl Scorer {
             }
         }
         bits.map(|bits| bits.min(1000.0).exp2())
+    }
+
+    /// A name alone is not enough, and neither is any other one thing but an identifier. Nor may ids differ, unless
+    /// those of matches have been seen to.
+    pub fn may_link(&self, evidence: &Evidence, pattern: &Pattern) -> bool {
+        let cells =
+            || evidence.fields.iter().zip(&self.fields).zip(pattern).filter(|(_, cell)| cell.level != Level::Blank);
+        let is_trusted = |bits: &FieldBits| {
+            bits.classes[0].is_some_and(|shares| shares[LEVELS - 1].exp2() < SELDOM || !self.is_seasoned)
+        };
+        let things = cells().filter(|((field, _), _)| !field.kind.is_name()).count()
+            + usize::from(cells().any(|((field, _), _)| field.kind.is_name()));
+        (things > 1 || cells().any(|((field, _), _)| field.kind.identifies()))
+            && !cells().any(|((field, bits), cell)| {
+                field.kind == Kind::Id && cell.level == Level::Different && is_trusted(bits)
+            })
     }
 
     /// The odds of a match against all else, in bits.

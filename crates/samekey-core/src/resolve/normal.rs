@@ -57,6 +57,7 @@ pub(super) fn date(text: &str, is_day_first: bool) -> Option<String> {
         },
         _ => return None,
     };
+    let year = if year >= 100 { year } else { year + if year < 30 { 2000 } else { 1900 } };
     ((1000..2200).contains(&year) && month <= 12 && day <= 31).then(|| format!("{year}{month:02}{day:02}"))
 }
 
@@ -72,8 +73,13 @@ pub(super) fn is_day_first<'a>(dates: impl Iterator<Item = &'a str>) -> bool {
 /// A whole name's given names and surname.
 pub(super) fn split_name(name: &str) -> (String, String) {
     let is_suffix = |word: &str| matches!(word, "jr" | "sr" | "ii" | "iii");
+    let lost_space =
+        name.as_bytes().windows(2).rposition(|two| two[0].is_ascii_lowercase() && two[1].is_ascii_uppercase());
+    if let Some(at) = lost_space.filter(|at| *at > 2 && !name.contains([' ', ','])) {
+        return split_name(&format!("{} {}", &name[..=at], &name[at + 1..]));
+    }
     let (before, after) = name.split_once(',').unwrap_or((name, ""));
-    let (before, after) = (normal(before, Kind::Name, true), normal(after, Kind::Name, true));
+    let (before, after) = (normal(before, Kind::Name), normal(after, Kind::Name));
     let (suffixes, mut parts): (Vec<_>, Vec<_>) =
         after.split_whitespace().chain(before.split_whitespace()).partition(|word| is_suffix(word));
     let surname = match after.split_whitespace().filter(|word| !is_suffix(word)).count() {
@@ -83,25 +89,36 @@ pub(super) fn split_name(name: &str) -> (String, String) {
     (parts.iter().chain(&suffixes).join(" "), surname.join(" "))
 }
 
+/// A number without its extension, or the prefixes of country and trunk.
+fn phone(plain: &str, has_plus: bool) -> String {
+    let number = plain.split(['x', 'e']).find(|part| part.contains(char::is_numeric)).unwrap_or_default();
+    let digits = number.replace(|letter: char| !letter.is_ascii_digit(), "");
+    let abroad = if has_plus { Some(digits.as_str()) } else { digits.strip_prefix("00") };
+    // No calling code starts another, so its first two digits give its length.
+    let national = abroad.and_then(|all| match all.get(..2)?.parse::<u8>().ok()? {
+        10..=19 | 70..=79 => all.get(1..),
+        20 | 27 | 30..=34 | 36 | 39..=41 | 43..=49 | 51..=58 | 60..=66 | 81 | 82 | 84 | 86 | 90..=95 | 98 => {
+            all.get(2..)
+        }
+        _ => all.get(3..),
+    });
+    let own =
+        Some(national.unwrap_or(&digits).trim_start_matches('0')).filter(|own| !own.is_empty()).unwrap_or(&digits);
+    if own.len() < 5 { String::new() } else { own[own.len().saturating_sub(10)..].to_owned() }
+}
+
 /// Empty for a blank.
-pub(super) fn normal(text: &str, kind: Kind, is_day_first: bool) -> String {
+pub(super) fn normal(text: &str, kind: Kind) -> String {
     let plain = plain(text);
     match kind {
         _ if plain.is_empty() || words::means_blank(&plain) => String::new(),
-        Kind::Email if text.contains('@') => {
-            text.trim().chars().take(MOST_LETTERS).flat_map(char::to_lowercase).collect()
+        Kind::Email => {
+            let mut words = text.split([' ', '"', ',', ';', '<', '>', '[', ']']).map(str::trim);
+            words.find(|word| word.contains('@')).unwrap_or_default().to_lowercase()
         }
-        Kind::Email => String::new(),
-        // The last nine digits leave out the prefixes of country and trunk.
-        Kind::Phone => {
-            let digits = plain
-                .split(['x', 'e'])
-                .find(|part| part.contains(char::is_numeric))
-                .unwrap_or_default()
-                .replace(|letter: char| !letter.is_ascii_digit(), "");
-            digits[digits.len().saturating_sub(9)..].to_owned()
-        }
-        Kind::BirthDate | Kind::Date => date(text, is_day_first).unwrap_or_else(|| plain.replace(' ', "")),
+        Kind::Phone => phone(&plain, text.trim_start_matches([' ', '(']).starts_with('+')),
+        Kind::Label if text.contains(['.', '-']) && text.trim().parse::<f64>().is_ok() => text.trim().to_owned(),
+        Kind::BirthDate | Kind::Date => date(text, true).unwrap_or_else(|| plain.replace(' ', "")),
         Kind::Id | Kind::Label | Kind::Place if plain.contains(' ') => plain.replace(' ', ""),
         Kind::GivenName | Kind::Name if plain.contains(' ') => {
             plain.split(' ').filter(|word| !words::is_title(word)).join(" ")

@@ -7,6 +7,8 @@ use std::str::FromStr;
 use arrow::array::{Array, StringArray};
 use itertools::Itertools;
 
+use super::normal::plain;
+use super::words::means_blank;
 use crate::values::Moment;
 use crate::{Error, Result};
 
@@ -77,6 +79,11 @@ impl Standing {
         if records.len() == 1 {
             return filled.next();
         }
+        let filled = filled
+            .max_set_by_key(|&record| {
+                values(record).any(|value| value.len() > 14 || !(value.is_empty() || means_blank(&plain(value))))
+            })
+            .into_iter();
         let filled = filled.sorted_by(|&a, &b| values(a).cmp(values(b))).collect_vec();
         let counted = filled
             .chunk_by(|&a, &b| values(a).eq(values(b)))

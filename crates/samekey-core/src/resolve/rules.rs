@@ -108,24 +108,25 @@ impl Prepared {
         let of_block = |block: &[u32]| {
             let equals = block.chunk_by(|&a, &b| all(a).eq(all(b))).collect_vec();
             let mut edges = Vec::new();
-            let mut link = |a: u32, b: u32, level: Level| {
+            let mut link = |a: u32, b: u32, level: Level, is_wanted: bool| {
                 let edge = Edge {
                     pair: (a.min(b), a.max(b)),
                     score: -f32::from(level as u8),
                     why: Why::Rule(number),
                     is_weak: level != Level::Same,
                 };
-                edges.extend((is_open[a as usize] || is_open[b as usize]).then_some(edge));
+                edges.extend((is_wanted || is_open[a as usize] || is_open[b as usize]).then_some(edge));
             };
             for equal in &equals {
                 for (at, &a) in equal.iter().enumerate() {
-                    equal[at + 1..].iter().take(WINDOW).for_each(|&b| link(a, b, Level::Same));
+                    equal[at + 1..].iter().take(WINDOW).for_each(|&b| link(a, b, Level::Same, false));
                 }
             }
             for (a, b, level) in self.alike(&equals) {
                 // Each of them has a link, so that records which are open find one. Two values are still one link.
-                a.iter().for_each(|&record| link(record, b[0], level));
-                b[1..].iter().for_each(|&record| link(a[0], record, level));
+                link(a[0], b[0], level, a.iter().chain(b).any(|&record| is_open[record as usize]));
+                a[1..].iter().for_each(|&record| link(record, b[0], level, false));
+                b[1..].iter().for_each(|&record| link(a[0], record, level, false));
             }
             edges
         };

@@ -150,8 +150,16 @@ impl Intake {
             }
             let renames = memory.aligned.entry(source.name.clone()).or_default();
             let given = options.rename.iter().filter(|rename| source.has(&rename.column));
-            renames.extend(given.map(|rename| (rename.column.clone(), rename.value.clone())));
+            let given = given.collect_vec();
+            let undone = given
+                .iter()
+                .filter_map(|rename| renames.get(&rename.column).filter(|ours| **ours != rename.value))
+                .cloned()
+                .collect_vec();
+            renames.extend(given.into_iter().map(|rename| (rename.column.clone(), rename.value.clone())));
             renames.iter().for_each(|(theirs, ours)| source.rename(theirs, ours));
+            // The records still have its values under the name that it was taken for.
+            undone.iter().for_each(|ours| source.inputs.iter_mut().for_each(|input| input.add_constant(ours, None)));
             let found = aligned(
                 &source,
                 &sources,

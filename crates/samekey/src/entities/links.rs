@@ -115,7 +115,10 @@ pub(crate) fn reasons(folder: &Path, asked: &str, source: Option<&str>) -> Resul
             .collect_vec(),
     };
     if rows.is_empty() && lines.is_empty() {
-        return Err(Error::usage("KEY", "names no record there; write it as 7, crm|7 or _durable_key=5"));
+        return Err(Error::usage(
+            "KEY",
+            "names no record there; write it as 7, crm|7, crm|7,2 for a key of two parts, or _durable_key=5",
+        ));
     }
     for row in rows {
         let [id, rule, score, other, agreement] = [0, 1, 2, 3, 4].map(|at| text(&columns[at], row));

@@ -41,7 +41,7 @@ const RECORDS: &str = "records";
 const LINKS: &str = "links";
 const PROFILES: &str = "profiles";
 const MODEL: &str = "model.json";
-const MOST_LISTED: usize = 20;
+const MOST_LISTED: usize = 10;
 
 /// Resolves into `folder`, which for a dry run is a copy.
 pub(crate) fn resolve(options: &Resolve, folder: &Path, spool: &dyn Spool) -> Result<Resolved> {
@@ -101,7 +101,7 @@ fn check(options: &Resolve, memory: &Memory, intake: &Intake) -> Result<()> {
             return Err(Error::usage(flag, format!("names the key's {name}, which is never used as evidence")));
         }
         if !known.iter().any(|own| names::same(own, name)) {
-            return Err(Error::unknown_column(flag, name, "the records", &known));
+            return Err(Error::unknown_column(flag, name, "the data", &known));
         }
     }
     let prefers = |choice| memory.prefer.iter().any(|preference| preference.choice == choice);
@@ -161,7 +161,7 @@ impl Resolver<'_> {
             let kind = given
                 .or(known)
                 .unwrap_or_else(|| if Some(at) == records.version { Kind::Ignore } else { Kind::of(name, values) });
-            Column { name: name.clone(), kind, values: values.clone() }
+            Column { name: name.clone(), kind, values: values.clone() }.with_settled_dates(&records.keys[0])
         };
         let columns: Vec<Column> = records.columns.par_iter().enumerate().with_max_len(1).map(column).collect();
         memory.kinds = columns.iter().map(|column| (column.name.clone(), column.kind)).collect();
@@ -338,8 +338,9 @@ fn tell(resolved: &mut Resolved, records: &Records, linked: &Linked, memory: &Me
             format!("only the {MOST_FIELDS} most telling columns are weighed; --kind COL=ignore makes room"),
         ),
         (
-            is_modelled && weighed < 2,
-            "a model needs two columns of evidence to learn from; say what a match is with --match".to_owned(),
+            is_modelled
+                && memory.kinds.values().filter(|kind| !matches!(kind, Kind::Ignore | Kind::GivenName)).count() < 2,
+            "a model needs more than a name or one column to go by; say what a match is with --match".to_owned(),
         ),
         (
             !absent.is_empty(),
